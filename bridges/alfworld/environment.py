@@ -1,0 +1,99 @@
+"""The bridge: tasks from a folder or the generator, played by either engine."""
+
+from functools import cached_property, lru_cache
+from os import PathLike
+from pathlib import Path
+from typing import Any, Literal
+
+from envrig.core.interface import Action, Environment, Observation, Task, Tool, Verdict
+from envrig.errors import EnvrigError
+
+from .files import GameFolder
+from .generator import Households
+from .native import NativeEngine
+from .official import OfficialEngine
+
+_DO = Tool(
+    "do",
+    "Type one command into the game.",
+    {"type": "object", "properties": {"text": {"type": "string"}}, "required": ["text"]},
+)
+
+
+class AlfWorld(Environment):
+    """Household tasks in text.
+
+    Args:
+        data: The folder that `alfworld-download` filled. Without one, tasks are generated.
+        engine: `native`, or `official`, which needs the `alfworld` extra and real games.
+        generator_seed: Picks the generated rooms and tasks.
+    """
+
+    def __init__(
+        self,
+        data: str | PathLike[str] | None = None,
+        engine: Literal["native", "official"] = "native",
+        generator_seed: int = 0,
+    ) -> None:
+        if engine not in ("native", "official"):
+            raise EnvrigError(f"env.engine must be native or official, not {engine!r}.")
+        if engine == "official" and not data:
+            raise EnvrigError("the official engine plays real games only. Set env.data, or set env.engine to native.")
+        self._games = GameFolder(Path(data).expanduser()) if data else Households(generator_seed)
+        self._official = engine == "official"
+        self._read = lru_cache(maxsize=256)(self._games.read)
+        self._native_engine = lru_cache(maxsize=16)(lambda task_id: NativeEngine(self._read(task_id).game()))
+        self._engine: NativeEngine | OfficialEngine | None = None
+
+    def tasks(self) -> list[Task]:
+        tasks = []
+        for source in self._games.all():
+            if not self._official:
+                source.game()  # a broken game should stop a run before it spends anything
+            tasks.append(source.task)
+        return tasks
+
+    def task(self, task_id: str) -> Task:
+        return self._read(task_id).task
+
+    def training_split(self) -> str:
+        return self._games.training_split
+
+    def tools(self) -> list[Tool]:
+        return [_DO]
+
+    def reset(self, task_id: str, seed: int = 0) -> Observation:
+        if self._official:
+            assert isinstance(self._games, GameFolder)
+            self._official_engine.load(self._games.read(task_id))
+        self._engine = self._official_engine if self._official else self._native_engine(task_id)
+        self._engine.reset()
+        return self._observation()
+
+    def step(self, action: Action) -> Observation:
+        engine = self._running()
+        if action.name != "do" or not isinstance(command := action.args.get("text"), str):
+            problem = "The only tool is do, with one string argument, text."
+            return Observation(problem, list(engine.commands), error=problem, done=engine.won)
+        engine.step(command)
+        return self._observation()
+
+    def verdict(self) -> Verdict:
+        won = self._running().won
+        return Verdict(won, float(won))
+
+    def state(self) -> dict[str, Any]:
+        return self._running().state()
+
+    @cached_property
+    def _official_engine(self) -> OfficialEngine:
+        return OfficialEngine()
+
+    def _running(self) -> NativeEngine | OfficialEngine:
+        if self._engine is None:
+            raise EnvrigError("no game is running. Call reset(task_id) first.")
+        return self._engine
+
+    def _observation(self) -> Observation:
+        engine = self._running()
+        return Observation(engine.text, list(engine.commands), done=engine.won)

@@ -1,0 +1,130 @@
+# Rollouts are kept in a journal outside these outputs, so a stage that runs again pays only for what is new.
+# `persist` leaves a stage its last output, from which a clone that has only pulled refills that journal.
+stages:
+  tasks:
+    desc: Pick the tasks, and note the versions of their data and of the code.
+    cmd: python -m envrig.stages.tasks
+    # The data and the installed code lie outside the repository, where only this quick check can see a change.
+    always_changed: true
+    outs:
+      - data/tasks
+
+  baseline:
+    desc: Roll out each training task as it is.
+    cmd: python -m envrig.stages.baseline
+    deps:
+      - data/tasks/versions.json
+      - data/tasks/training.parquet
+    params: [seeds, env.max_steps, agent, baseline]
+    outs:
+      - data/baseline: {persist: true}
+    metrics:
+      - data/metrics/baseline.json
+
+  cluster:
+    desc: Describe each failure, and group the descriptions.
+    cmd: python -m envrig.stages.cluster
+    deps:
+      - data/tasks/versions.json
+      - data/baseline
+    params: [seeds, designer.kind, embedding]
+    outs:
+      - data/cluster
+      - data/plots/clusters.json
+    metrics:
+      - data/metrics/cluster.json
+
+  generate:
+    desc: Propose a wrapper for each task that is never won or always won.
+    cmd: python -m envrig.stages.generate
+    deps:
+      - data/tasks/versions.json
+      - data/tasks/training.parquet
+      - data/baseline
+      - data/cluster
+    params: [seeds, designer.kind]
+    outs:
+      - data/generate
+
+  validate:
+    desc: Try the wrappers on fresh rollouts, and revise them.
+    cmd: python -m envrig.stages.validate
+    deps:
+      - data/tasks/versions.json
+      - data/tasks/training.parquet
+      - data/baseline
+      - data/cluster
+      - data/generate
+    params: [seeds, env.max_steps, agent, designer]
+    outs:
+      - data/validate: {persist: true}
+    metrics:
+      - data/metrics/validate.json
+
+  control:
+    desc: Spend as many rollouts on the original tasks.
+    cmd: python -m envrig.stages.control
+    deps:
+      - data/tasks/versions.json
+      - data/tasks/training.parquet
+      - data/baseline
+      - data/validate
+    params: [seeds, env.max_steps, agent]
+    outs:
+      - data/control: {persist: true}
+    metrics:
+      - data/metrics/control.json
+
+  mine:
+    desc: Mine a bank of skills for each arm.
+    cmd: python -m envrig.stages.mine
+    deps:
+      - data/tasks/versions.json
+      - data/tasks/training.parquet
+      - data/baseline
+      - data/validate
+      - data/control
+    params: [seeds, miner, embedding]
+    outs:
+      - data/mine
+
+  evaluate:
+    desc: Score each arm on the same unwrapped tasks.
+    cmd: python -m envrig.stages.evaluate
+    deps:
+      - data/tasks/versions.json
+      - data/tasks/scored.parquet
+      - data/mine
+    params: [seeds, env.max_steps, agent, retrieval, embedding]
+    outs:
+      - data/evaluate: {persist: true}
+
+  report:
+    desc: Build the store, and print the results.
+    cmd: python -m envrig.stages.report
+    deps:
+      - data/tasks
+      - data/baseline
+      - data/cluster
+      - data/validate
+      - data/control
+      - data/mine
+      - data/evaluate
+    params: [env, seeds, agent, baseline, designer, miner, retrieval, embedding]
+    outs:
+      - data/envrig.duckdb
+      - data/plots/success.json
+    metrics:
+      - data/metrics/report.json
+
+plots:
+  - data/plots/success.json:
+      title: Success by split and arm
+      template: bar_horizontal
+      x: success
+      y: arm
+  - data/plots/clusters.json:
+      title: Failures by cluster
+      template: bar_horizontal_sorted
+      x: size
+      y: name

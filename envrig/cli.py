@@ -1,0 +1,98 @@
+"""The `envrig` command. Each subcommand imports what it needs, so that --help is quick."""
+
+import os
+import subprocess
+import sys
+import tempfile
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from envrig.errors import exit_on_error
+from envrig.experiment import layout
+
+app = typer.Typer(
+    help="Find where an agent fails, drill that, and measure the gain on held-out tasks.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+
+class Format(StrEnum):
+    table = "table"
+    csv = "csv"
+    json = "json"
+
+
+@app.command()
+def init(
+    folder: Annotated[Path, typer.Argument(metavar="DIR")],
+    preset: Annotated[str, typer.Option(metavar="NAME", help="The settings to start from.")] = "offline",
+) -> None:
+    """Make a new experiment folder, with git and DVC set up."""
+    from envrig.experiment.create import create_experiment
+
+    create_experiment(folder, preset)
+    print(f"Created {folder}. Change to it, look over params.yaml, and start with: envrig run", file=sys.stderr)
+
+
+@app.command()
+def run(
+    settings: Annotated[
+        list[str] | None,
+        typer.Option("-S", "--set-param", metavar="KEY=VALUE", help="Write this to params.yaml first."),
+    ] = None,
+    name: Annotated[str | None, typer.Option(help="The name to keep the run under. Default: run1, run2, ...")] = None,
+) -> None:
+    """Run what is out of date, print the results, and keep the run as a DVC experiment."""
+    from envrig.experiment.params_file import load_params, set_params
+    from envrig.experiment.runs import choose_name, reproduce, save_run
+    from envrig.store.summary import print_summary
+
+    layout.require_experiment()
+    sys.path.insert(0, "")  # the stages find a user's modules in this folder, and so must the check of the params
+    name = choose_name(name)
+    if settings:
+        set_params(layout.PARAMS, settings)
+    load_params(layout.PARAMS)
+    reproduce()
+    save_run(name)
+    print(f"Kept as {name}. Query it later with: envrig sql --with {name} ...", file=sys.stderr)
+    print_summary(layout.STORE)
+
+
+@app.command()
+def sql(
+    query: str,
+    store: Annotated[Path, typer.Option(metavar="FILE", help="The store to read.")] = layout.STORE,
+    runs: Annotated[
+        list[str] | None, typer.Option("--with", metavar="NAME", help="Attach a kept run, for NAME.episodes and so on.")
+    ] = None,
+    output: Annotated[Format, typer.Option("--format", help="csv has a header row.")] = Format.table,
+) -> None:
+    """Query the store, read-only."""
+    from envrig.experiment.runs import fetch_store
+    from envrig.store import formats
+    from envrig.store.query import ask_store
+
+    with tempfile.TemporaryDirectory() as scratch:
+        answer = ask_store(store, query, {name: fetch_store(name, Path(scratch)) for name in dict.fromkeys(runs or ())})
+    {"table": formats.print_table, "csv": formats.print_csv, "json": formats.print_json}[output](answer)
+
+
+@app.command()
+def flow() -> None:
+    """Run the stages as the tasks of a Prefect flow."""
+    layout.require_experiment()
+    # Prefect reads its telemetry switches on import, so the flow gets a process of its own.
+    quiet = {"DO_NOT_TRACK": "1", "PREFECT_SERVER_ANALYTICS_ENABLED": "false"}
+    sys.exit(subprocess.run([sys.executable, "-m", "envrig.flows.pipeline"], env=quiet | dict(os.environ)).returncode)
+
+
+def main() -> None:
+    with exit_on_error():
+        app()

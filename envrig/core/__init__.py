@@ -1,0 +1,1 @@
+"""Environments, layers and single episodes. Nothing here knows about the pipeline."""

@@ -1,0 +1,82 @@
+"""Layers and wrappers as plain data. Building, saving or loading one runs nothing."""
+
+from os import PathLike
+from pathlib import Path
+from typing import Annotated, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
+
+from envrig.core.interface import Action
+from envrig.errors import EnvrigError, explain
+
+FORMAT_VERSION = 1
+MAX_FILE_BYTES = 1_000_000
+
+
+class _Data(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+
+class Stage(_Data):
+    """Replays actions after reset, so that the agent starts elsewhere. They cost the agent no steps."""
+
+    kind: Literal["stage"] = "stage"
+    actions: list[Action]
+
+
+class Contract(_Data):
+    """Sandboxed code that defines any of `filter_action`, `modify_transition` and `filter_observation`."""
+
+    kind: Literal["contract"] = "contract"
+    code: str
+
+
+class Chain(_Data):
+    """Adds a task that starts when the one inside it ends. Both must pass, within one step budget.
+
+    Attributes:
+        task_id: The further task.
+        env: The name of the environment that has it, if that is not the wrapped one.
+    """
+
+    kind: Literal["chain"] = "chain"
+    task_id: str
+    env: str | None = None
+
+
+Layer = Annotated[Stage | Contract | Chain, Field(discriminator="kind")]
+
+
+class Wrapper(_Data):
+    """A task and a stack of layers, innermost first, with the weakness that they target."""
+
+    version: int = FORMAT_VERSION
+    task_id: str | None = None
+    weakness: str = ""
+    expected: str = ""
+    layers: list[Layer]
+
+    @field_validator("version")
+    @classmethod
+    def _readable(cls, version: int) -> int:
+        if version != FORMAT_VERSION:
+            raise ValueError(f"this envrig reads version {FORMAT_VERSION}; upgrade it to read a newer file")
+        return version
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """Write the wrapper as JSON."""
+        Path(path).write_text(self.model_dump_json(indent=2, exclude_none=True) + "\n", encoding="utf-8")
+
+    @classmethod
+    def load(cls, path: str | PathLike[str]) -> Self:
+        """Read a wrapper file: UTF-8 JSON of at most 1 MB."""
+        try:
+            if Path(path).stat().st_size > MAX_FILE_BYTES:
+                raise EnvrigError(f"{path} is larger than a wrapper file may be ({MAX_FILE_BYTES:,} bytes).")
+            return cls.model_validate_json(Path(path).read_text(encoding="utf-8-sig"))
+        except OSError as error:
+            raise EnvrigError(f"cannot read the wrapper file {path}: {error.strerror}.") from error
+        except UnicodeDecodeError as error:
+            raise EnvrigError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
+        except ValidationError as error:
+            raise EnvrigError(f"{path} is not a valid wrapper file: {explain(error)}") from error

@@ -1,0 +1,77 @@
+"""What is kept of an episode."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from envrig.core.interface import Action, Observation, Verdict
+
+Outcome = Literal["success", "failure", "error", "unknown"]
+
+
+@dataclass(frozen=True, slots=True)
+class Step:
+    """Both sides of one step. An episode's opening is a step with no action on either side.
+
+    Attributes:
+        action: What the agent sent. None where a Stage acted.
+        env_action: What the environment got. None where a Contract blocked the action.
+        env_observation: What the environment said. None where it got nothing.
+        altered: What the layers made of that, if they changed it.
+        changed_by: The layers that made a difference, as `kind:position`, innermost being 0.
+        part: Which task of a Chain was being played, from 0.
+        turn: Which of the agent's replies held the action, from 0.
+    """
+
+    action: Action | None = None
+    env_action: Action | None = None
+    env_observation: Observation | None = None
+    altered: Observation | None = None
+    changed_by: tuple[str, ...] = ()
+    part: int = 0
+    turn: int | None = None
+
+    @property
+    def observation(self) -> Observation:
+        """What came out of the layers, and so what the agent saw after its action."""
+        observation = self.altered or self.env_observation
+        assert observation is not None
+        return observation
+
+
+@dataclass(frozen=True, slots=True)
+class Episode:
+    """One attempt at a task. It has a verdict or an error, never both."""
+
+    task_id: str
+    goal: str
+    seed: int = 0
+    opening: Step | None = None
+    steps: tuple[Step, ...] = ()
+    verdict: Verdict | None = None
+    error: str | None = None
+    seconds: float = 0.0
+    id: str = ""
+
+    @property
+    def outcome(self) -> Outcome:
+        if self.verdict is None:
+            return "error" if self.error else "unknown"
+        return "success" if self.verdict.success else "failure"
+
+    @property
+    def won(self) -> bool:
+        return self.outcome == "success"
+
+    @property
+    def graded(self) -> bool:
+        return self.verdict is not None
+
+    @property
+    def own_steps(self) -> list[Step]:
+        """The steps that the agent took itself, blocked ones included."""
+        return [step for step in self.steps if step.action is not None]
+
+    @property
+    def changed(self) -> bool:
+        """Whether any layer made a difference."""
+        return any(step.changed_by for step in (self.opening, *self.steps) if step)

@@ -1,0 +1,38 @@
+"""Replays on the bare environment, for a miner to test what a win really needed."""
+
+from collections.abc import Sequence
+
+from envrig.core.interface import Action, Environment
+from envrig.core.records import Episode, Step
+
+
+class Replayer:
+    """Runs at most `limit` replays, so that every arm gets the same allowance."""
+
+    def __init__(self, env: Environment, limit: int) -> None:
+        self._env = env
+        self._limit = limit
+        self.used = 0
+
+    @property
+    def exhausted(self) -> bool:
+        return self.used >= self._limit
+
+    def wins(self, episode: Episode, actions: Sequence[Action]) -> list[Step] | None:
+        """Play `actions` from the episode's start, passing over those that are not listed when their turn comes.
+
+        Returns:
+            The opening and the steps taken if the verifier passes. None if it fails or no replay is left.
+        """
+        if self.exhausted:
+            return None
+        self.used += 1
+        observation = self._env.reset(episode.task_id, episode.seed)
+        steps = [Step(env_observation=observation)]
+        for action in actions:
+            if observation.done:
+                break
+            if observation.actions is None or str(action) in observation.actions:
+                observation = self._env.step(action)
+                steps.append(Step(action, action, observation))
+        return steps if self._env.verdict().success else None

@@ -1,0 +1,220 @@
+"""Layers at work. An action travels inward through the stack, and its Step is built on the way out."""
+
+from contextlib import ExitStack, closing
+from dataclasses import replace
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, ConfigDict, JsonValue, ValidationError
+
+from envrig.core.interface import Action, Environment, Observation, Verdict
+from envrig.core.records import Step
+from envrig.core.sandbox import Sandbox
+from envrig.errors import LayerError, explain
+
+
+class Bare:
+    """The bottom of a stack: one task of an environment, untouched."""
+
+    def __init__(self, env: Environment, task_id: str, part: int) -> None:
+        self.env = env
+        self.task = env.task(task_id)
+        self.part = part
+
+    def start(self, seed: int) -> tuple[Step, list[Step]]:
+        """The opening, and the steps that Stages took."""
+        return Step(env_observation=self.env.reset(self.task.id, seed)), []
+
+    def step(self, action: Action) -> Step:
+        return Step(action, action, self.env.step(action), part=self.part)
+
+    def verdict(self) -> Verdict:
+        return self.env.verdict()
+
+    def active(self) -> "Bare":
+        """The task that is being played now."""
+        return self
+
+    def stop(self) -> None:
+        pass
+
+
+class Level:
+    """A layer on top of `inner`. It passes on whatever a subclass leaves alone."""
+
+    def __init__(self, inner: "Bare | Level", name: str) -> None:
+        self.inner = inner
+        self.name = name
+
+    def start(self, seed: int) -> tuple[Step, list[Step]]:
+        return self.inner.start(seed)
+
+    def step(self, action: Action) -> Step:
+        return self.inner.step(action)
+
+    def verdict(self) -> Verdict:
+        return self.inner.verdict()
+
+    def active(self) -> Bare:
+        return self.inner.active()
+
+    def stop(self) -> None:
+        self.inner.stop()
+
+    def _signed(self, step: Step, **changes: Any) -> Step:
+        return replace(step, changed_by=tuple(dict.fromkeys((*step.changed_by, self.name))), **changes)
+
+
+class Staged(Level):
+    def __init__(self, inner: Bare | Level, name: str, actions: list[Action]) -> None:
+        super().__init__(inner, name)
+        self._actions = actions
+
+    def start(self, seed: int) -> tuple[Step, list[Step]]:
+        opening, staged = self.inner.start(seed)
+        introduction, now, task = opening.observation, opening.observation, self.active()
+        taken = []
+        for action in self._actions:
+            if now.done:
+                break
+            step = self.inner.step(action)
+            taken.append(self._signed(step, action=None))
+            now = step.observation
+            if self.active() is not task:
+                introduction, task = now, self.active()
+        if not taken:
+            return opening, staged
+        # The introduction is often the only place where the task is stated.
+        text = now.text if now is introduction else f"{introduction.text}\n\n{now.text}"
+        return self._signed(opening, altered=replace(now, text=text)), staged + taken
+
+
+class _Returned(BaseModel):
+    model_config = ConfigDict(extra="forbid", strict=True)
+
+
+class _ReturnedAction(_Returned):
+    name: str
+    args: dict[str, JsonValue] = {}
+
+
+class _ReturnedBlock(_Returned):
+    block: str
+
+
+class _ReturnedObservation(_Returned):
+    text: str
+    actions: list[str] | None = None
+    data: dict[str, JsonValue] | None = None
+    error: str | None = None
+
+
+_Shape = TypeVar("_Shape", bound=_Returned)
+
+
+class Contracted(Level):
+    _sandbox: Sandbox
+    _listed: list[str] | None  # a blocked action leaves the admissible commands as they were
+
+    def __init__(self, inner: Bare | Level, name: str, code: str) -> None:
+        super().__init__(inner, name)
+        self._code = code
+        self._exit = ExitStack()
+
+    def start(self, seed: int) -> tuple[Step, list[Step]]:
+        self._sandbox = self._exit.enter_context(closing(Sandbox(self.name, self._code, seed)))
+        opening, staged = self.inner.start(seed)
+        self._listed = opening.observation.actions
+        return self._showing(opening, self._rewrite("filter_observation", opening.observation)), staged
+
+    def step(self, action: Action) -> Step:
+        allowed = self._filter_action(action)
+        if isinstance(allowed, str):
+            answer = Observation(allowed, self._listed)
+            step = Step(action, altered=answer, changed_by=(self.name,), part=self.active().part)
+        else:
+            step = self.inner.step(allowed)
+            self._listed = step.observation.actions
+            if allowed != action:
+                step = self._signed(step, action=action)
+            answer = self._rewrite("modify_transition", step.observation, _plain(allowed))
+        return self._showing(step, self._rewrite("filter_observation", answer))
+
+    def stop(self) -> None:
+        self._exit.close()
+        self.inner.stop()
+
+    def _filter_action(self, action: Action) -> Action | str:
+        """The action to pass inward, or what to tell the agent instead."""
+        if "filter_action" not in self._sandbox.hooks:
+            return action
+        returned = self._sandbox.call("filter_action", _plain(action), self.active().env.state())
+        if isinstance(returned, dict) and "block" in returned:
+            return self._checked("filter_action", _ReturnedBlock, returned).block
+        checked = self._checked("filter_action", _ReturnedAction, returned)
+        return Action(checked.name, checked.args)
+
+    def _rewrite(self, hook: str, observation: Observation, *leading: Any) -> Observation:
+        if hook not in self._sandbox.hooks:
+            return observation
+        given = {key: getattr(observation, key) for key in _ReturnedObservation.model_fields}
+        returned = self._sandbox.call(hook, *leading, given, self.active().env.state())
+        checked = self._checked(hook, _ReturnedObservation, returned)
+        return replace(observation, **checked.model_dump(exclude_unset=True))
+
+    def _checked(self, hook: str, shape: type[_Shape], returned: Any) -> _Shape:
+        keys = ", ".join(shape.model_fields)
+        problem = f"got {returned!r:.80}"
+        if isinstance(returned, dict):
+            try:
+                return shape.model_validate(returned)
+            except ValidationError as error:
+                problem = explain(error)
+        raise LayerError(f"{self.name}: {hook} must return a dict of plain data with the keys {keys}: {problem}")
+
+    def _showing(self, step: Step, observation: Observation) -> Step:
+        return step if observation == step.observation else self._signed(step, altered=observation)
+
+
+def _plain(action: Action) -> dict[str, Any]:
+    return {"name": action.name, "args": action.args}
+
+
+class Chained(Level):
+    def __init__(self, inner: Bare | Level, name: str, then: Bare) -> None:
+        super().__init__(inner, name)
+        self._then = then
+        self._seed = 0
+        self._earlier: tuple[Verdict, ...] = ()
+
+    def start(self, seed: int) -> tuple[Step, list[Step]]:
+        self._seed = seed
+        opening, staged = self.inner.start(seed)
+        return self._hand_over_if_done(opening), staged
+
+    def step(self, action: Action) -> Step:
+        if self._earlier:
+            return self._then.step(action)
+        return self._hand_over_if_done(self.inner.step(action))
+
+    def verdict(self) -> Verdict:
+        if self._earlier:
+            parts = (*self._earlier, *_parts(self._then.verdict()))
+        else:
+            parts = (*_parts(self.inner.verdict()), Verdict(False, 0.0))
+        return Verdict(all(part.success for part in parts), sum(part.score for part in parts) / len(parts), parts)
+
+    def active(self) -> Bare:
+        return self._then if self._earlier else self.inner.active()
+
+    def _hand_over_if_done(self, step: Step) -> Step:
+        if not step.observation.done:
+            return step
+        # Graded before the reset, since both tasks may share one environment.
+        self._earlier = _parts(self.inner.verdict())
+        opening = self._then.start(self._seed)[0].observation
+        text = f"{step.observation.text}\n\nThat task has ended. The next one begins.\n\n{opening.text}"
+        return self._signed(step, altered=replace(opening, text=text))
+
+
+def _parts(verdict: Verdict) -> tuple[Verdict, ...]:
+    return verdict.parts or (verdict,)

@@ -1,0 +1,117 @@
+"""An environment with layers on it."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from envrig.core.interface import Action, Environment, Observation, Task, Tool, Verdict
+from envrig.core.layers import Chain, Contract, Layer, Stage, Wrapper
+from envrig.core.records import Step
+from envrig.core.stack import Bare, Chained, Contracted, Level, Staged
+from envrig.errors import EnvrigError, suggest
+
+
+class WrappedEnvironment(Environment):
+    """An environment behind a stack of layers. Build one with `wrap`.
+
+    Attributes:
+        unwrapped: The bare environment, which alone gives the verdict.
+        layers: The stack, innermost first.
+        opening: Both sides of the last reset.
+        steps: Both sides of every step since then, those of Stages first.
+    """
+
+    def __init__(self, env: Environment, layers: Sequence[Layer], others: Mapping[str, Environment]) -> None:
+        inner = env if isinstance(env, WrappedEnvironment) else None
+        self.unwrapped: Environment = inner.unwrapped if inner else env
+        self.layers: list[Layer] = [*(inner.layers if inner else ()), *layers]
+        self.opening: Step | None = None
+        self.steps: list[Step] = []
+        self._others: dict[str, Environment] = {**(inner._others if inner else {}), **others}
+        self._stack: Bare | Level | None = None
+
+    @property
+    def playing(self) -> Task:
+        """The task being played, which changes at a Chain's hand-over."""
+        return self._running().active().task
+
+    def reset(self, task_id: str, seed: int = 0) -> Observation:
+        self.stop()
+        self.opening, self.steps = None, []
+        stack: Bare | Level = Bare(self.unwrapped, task_id, part=0)
+        for position in range(len(self.layers)):
+            stack = self._level(stack, position)
+        self._stack = stack
+        self.opening, self.steps = stack.start(seed)
+        return self.opening.observation
+
+    def step(self, action: Action) -> Observation:
+        step = self._running().step(action)
+        self.steps.append(step)
+        return step.observation
+
+    def verdict(self) -> Verdict:
+        return self._running().verdict()
+
+    def tools(self) -> list[Tool]:
+        return self._active().tools()
+
+    def state(self) -> dict[str, Any]:
+        return self._active().state()
+
+    def action_for(self, command: str) -> Action:
+        return self._active().action_for(command)
+
+    def tasks(self) -> list[Task]:
+        return self.unwrapped.tasks()
+
+    def task(self, task_id: str) -> Task:
+        return self.unwrapped.task(task_id)
+
+    def training_split(self) -> str:
+        return self.unwrapped.training_split()
+
+    def stop(self) -> None:
+        """End the episode and free its sandboxes, but leave the environment open."""
+        if self._stack:
+            self._stack.stop()
+        self._stack = None
+
+    def close(self) -> None:
+        self.stop()
+        for env in (self.unwrapped, *self._others.values()):
+            env.close()
+
+    def _level(self, inner: Bare | Level, position: int) -> Level:
+        layer = self.layers[position]
+        name = f"{layer.kind}:{position}"
+        if isinstance(layer, Stage):
+            return Staged(inner, name, layer.actions)
+        if isinstance(layer, Contract):
+            return Contracted(inner, name, layer.code)
+        if layer.env is not None and layer.env not in self._others:
+            raise EnvrigError(f"{name} names an unknown environment '{layer.env}'. {suggest(layer.env, self._others)}")
+        env = self.unwrapped if layer.env is None else self._others[layer.env]
+        part = sum(isinstance(below, Chain) for below in self.layers[: position + 1])
+        return Chained(inner, name, Bare(env, layer.task_id, part))
+
+    def _running(self) -> Bare | Level:
+        if self._stack is None:
+            raise EnvrigError("no episode is running. Call reset(task_id) first.")
+        return self._stack
+
+    def _active(self) -> Environment:
+        return self._stack.active().env if self._stack else self.unwrapped
+
+
+def wrap(
+    env: Environment, *layers: Layer | Wrapper, others: Mapping[str, Environment] | None = None
+) -> WrappedEnvironment:
+    """Put layers on an environment, which may be wrapped already.
+
+    Args:
+        env: The environment.
+        *layers: Layers, innermost first. A Wrapper stands for its layers.
+        others: The environments that Chains may name.
+    """
+    flat = [layer for item in layers for layer in (item.layers if isinstance(item, Wrapper) else [item])]
+    return WrappedEnvironment(env, flat, others or {})

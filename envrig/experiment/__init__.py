@@ -1,0 +1,1 @@
+"""An experiment folder: its files, its DVC pipeline and its saved runs."""

@@ -1,0 +1,34 @@
+"""Where things lie in an experiment folder. Paths are relative to it."""
+
+import os
+from pathlib import Path
+
+from envrig.errors import EnvrigError
+
+PARAMS = Path("params.yaml")
+PIPELINE = Path("dvc.yaml")
+DATA = Path("data")
+STORE = DATA / "envrig.duckdb"
+TRAINING_TASKS = DATA / "tasks" / "training.parquet"
+SCORED_TASKS = DATA / "tasks" / "scored.parquet"
+ALL_TASKS = DATA / "tasks" / "all.parquet"
+VERSIONS = DATA / "tasks" / "versions.json"
+METRICS = DATA / "metrics"
+PLOTS = DATA / "plots"
+
+
+def home() -> Path:
+    """The user's own folder, also when `dvc exp run --temp` runs a stage in a copy of it."""
+    return Path(os.environ.get("DVC_ROOT", "."))
+
+
+def journal_path() -> Path:
+    return home() / ".envrig" / "journal.sqlite"
+
+
+def require_experiment() -> None:
+    if not (PARAMS.is_file() and PIPELINE.is_file()):
+        raise EnvrigError(
+            f"{Path.cwd()} is no experiment: it lacks {PARAMS} or {PIPELINE}. "
+            "Change to an experiment's folder, or make one with `envrig init DIR`."
+        )

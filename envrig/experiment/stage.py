@@ -1,0 +1,127 @@
+"""What every stage has in common: params, the runner, and files laid out by seed and round."""
+
+import json
+import shutil
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Any, ClassVar, Protocol, TypeVar
+
+import polars as pl
+
+from envrig.core.interface import Environment, Task
+from envrig.errors import exit_on_error
+from envrig.experiment import layout
+from envrig.experiment.params_file import load_params
+from envrig.identity import digest, source_digest
+from envrig.method.rollouts import Player
+from envrig.method.rows import EpisodeRow, Round, TaskRow
+from envrig.params import Params
+from envrig.plugins import make
+from envrig.roles import Role
+from envrig.running.journal import Journal
+from envrig.running.progress import Progress
+from envrig.running.runner import Runner
+from envrig.store.parquet import read_rows, scan, write_rows
+from envrig.store.steps import StepRow, step_rows
+
+
+class _Filed(Protocol):
+    FILE: ClassVar[Any]
+
+
+Row = TypeVar("Row", bound=_Filed)
+
+
+class StageRun:
+    def __init__(self, name: str, params: Params) -> None:
+        self.name = name
+        self.params = params
+        self.rounds = [Round(seed) for seed in params.seeds]
+
+    @property
+    def make_env(self) -> Callable[[], Environment]:
+        env = self.params.env
+        data = {"data": str(_from_home(env.data))} if env.data else {}
+        return partial(make, env.bridge, **data, **env.options)
+
+    @cached_property
+    def versions(self) -> dict[str, str]:
+        """What the `tasks` stage found of the code and the bridge."""
+        versions: dict[str, str] = json.loads(layout.VERSIONS.read_text(encoding="utf-8"))
+        return versions
+
+    @cached_property
+    def player(self) -> Player:
+        agent = Role("agent", self.params.agent.kind)
+        version = digest(agent.version, self.versions["verifier"], source_digest("envrig.core"))
+        return Player(agent, self.params.env.max_steps, version)
+
+    @property
+    def designer(self) -> Role:
+        return Role("designer", self.params.designer.kind)
+
+    def tasks(self, path: Path = layout.TRAINING_TASKS) -> list[Task]:
+        return [row.task for row in read_rows(path, TaskRow)]
+
+    @contextmanager
+    def runner(self) -> Iterator[Runner]:
+        with closing(Journal(layout.journal_path())) as journal, Progress(self.name) as progress:
+            self._take_over_earlier_output(journal)
+            with Runner(self.make_env, journal, self.params.workers, progress=progress) as runner:
+                yield runner
+
+    def path(self, stage: str, at: Round, kind: type[_Filed]) -> Path:
+        return layout.DATA / stage / f"seed-{at.seed}" / f"round-{at.number}" / f"{kind.FILE}.parquet"
+
+    def read(self, stage: str, at: Round, kind: type[Row]) -> list[Row]:
+        return read_rows(self.path(stage, at, kind), kind)
+
+    def write(self, at: Round, kind: type[Row], rows: Iterable[Row]) -> None:
+        write_rows(self.path(self.name, at, kind), kind, rows)
+
+    def write_episodes(self, at: Round, rows: Sequence[EpisodeRow]) -> None:
+        self.write(at, EpisodeRow, rows)
+        self.write(at, StepRow, (step for row in rows for step in step_rows(row.record)))
+
+    def written(self, kind: type[_Filed]) -> pl.LazyFrame:
+        """What this stage wrote, over all seeds."""
+        return pl.concat(scan(self.path(self.name, at, kind)) for at in self.rounds)
+
+    def write_metrics(self, metrics: Mapping[str, object]) -> None:
+        layout.METRICS.mkdir(parents=True, exist_ok=True)
+        (layout.METRICS / f"{self.name}.json").write_text(json.dumps(metrics, indent=2) + "\n", encoding="utf-8")
+
+    def write_plot(self, name: str, frame: pl.DataFrame) -> None:
+        layout.PLOTS.mkdir(parents=True, exist_ok=True)
+        frame.write_json(layout.PLOTS / f"{name}.json")
+
+    def outcome_counts(self) -> dict[str, int]:
+        outcomes = self.written(EpisodeRow).select("outcome").collect()["outcome"].to_list()
+        return {"rollouts": len(outcomes), "successes": outcomes.count("success"), "errors": outcomes.count("error")}
+
+    def _take_over_earlier_output(self, journal: Journal) -> None:
+        """Move what the stage's last run paid for into the journal, which a clone that only pulled does not have.
+
+        DVC leaves that output in place because dvc.yaml marks it `persist`.
+        """
+        folder = layout.DATA / self.name
+        for path in folder.glob(f"*/*/{EpisodeRow.FILE}.parquet"):
+            graded = scan(path).filter(pl.col("outcome") != "error")
+            if missing := [key for key in graded.select("key").collect()["key"] if key not in journal]:
+                journal.put_all(graded.filter(pl.col("key").is_in(missing)).select("key", "record").collect().rows())
+        wanted = {f"seed-{at.seed}" for at in self.rounds}
+        for stale in folder.glob("seed-*"):
+            if stale.name not in wanted:
+                shutil.rmtree(stale)
+
+
+def _from_home(data: str) -> Path:
+    return (layout.home() / Path(data).expanduser()).resolve()
+
+
+def run_stage(name: str, work: Callable[[StageRun], None]) -> None:
+    with exit_on_error():
+        layout.require_experiment()
+        work(StageRun(name, load_params(layout.PARAMS)))

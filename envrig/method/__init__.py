@@ -1,0 +1,1 @@
+"""The steps of an experiment, as functions of one seed and round."""

@@ -1,0 +1,121 @@
+"""One episode of the experiment, as a job with an identity."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+
+from pydantic import TypeAdapter
+
+from envrig.core.interface import Environment, Task
+from envrig.core.layers import Layer
+from envrig.core.records import Episode
+from envrig.core.session import Ask, play
+from envrig.core.skill import Skill
+from envrig.core.wrapped import wrap
+from envrig.errors import EnvrigError
+from envrig.identity import digest, seed_from
+from envrig.method.rows import Arm, EpisodeRow, Round
+from envrig.roles import Role
+from envrig.running.jobs import Job
+from envrig.running.journal import Journal
+
+_EPISODE = TypeAdapter(Episode)
+
+
+@dataclass(frozen=True)
+class Player:
+    """What all rollouts of an experiment share. `version` covers the code of the agent, the bridge and the layers."""
+
+    agent: Role
+    max_steps: int
+    version: str
+
+
+@dataclass(frozen=True)
+class Rollout(Job[EpisodeRow]):
+    player: Player
+    stage: str
+    round: Round
+    task: Task
+    index: int = 0
+    arm: Arm | None = None
+    wrapper_id: str | None = None
+    layers: Sequence[Layer] = ()
+    skills: dict[str, Skill] = field(default_factory=dict)
+
+    @property
+    def id(self) -> str:
+        return digest(self._draw, self.arm)
+
+    @property
+    def _draw(self) -> tuple[object, ...]:
+        """The identity without the arm, so that arms meet the same luck on a task."""
+        return self.stage, self.round.seed, self.round.number, self.task.id, self.wrapper_id, self.index
+
+    @property
+    def _key(self) -> str:
+        skills = [skill.fingerprint for skill in self.skills.values()]
+        return digest("episode", self.id, self.task.version, self.player, skills)
+
+    def run(self, env: Environment, ask: Ask) -> EpisodeRow:
+        episode = play(
+            self.player.agent.build(),
+            wrap(env, *self.layers),
+            self.task.id,
+            max_steps=self.player.max_steps,
+            skills=list(self.skills.values()),
+            seed=seed_from(self._draw),
+            ask=ask,
+        )
+        return self._row(replace(episode, id=self.id))
+
+    def recall(self, journal: Journal) -> EpisodeRow | None:
+        kept = journal.get(self._key)
+        return self._row(_EPISODE.validate_json(kept)) if kept else None
+
+    def remember(self, journal: Journal, result: EpisodeRow) -> None:
+        if result.record.graded:  # an error deserves another try
+            journal.put(result.key, _EPISODE.dump_json(result.record, exclude_defaults=True).decode())
+
+    def crashed(self, reason: str) -> EpisodeRow:
+        return self._row(Episode(self.task.id, self.task.goal, error=reason, id=self.id))
+
+    def _row(self, episode: Episode) -> EpisodeRow:
+        opening, verdict = episode.opening, episode.verdict
+        return EpisodeRow(
+            episode_id=episode.id,
+            stage=self.stage,
+            seed=self.round.seed,
+            round=self.round.number,
+            arm=self.arm,
+            task_id=self.task.id,
+            split=self.task.split,
+            wrapper_id=self.wrapper_id,
+            outcome=episode.outcome,
+            score=verdict.score if verdict else None,
+            steps=len(episode.own_steps),
+            seconds=episode.seconds,
+            error=episode.error,
+            env_first_observation=opening.env_observation.text if opening and opening.env_observation else None,
+            first_observation=opening.observation.text if opening else None,
+            parts=[part.success for part in verdict.parts] if verdict else [],
+            skill_ids=list(self.skills),
+            key=self._key,
+            record=episode,
+        )
+
+
+def graded_by_task(rows: Iterable[EpisodeRow]) -> defaultdict[str, list[Episode]]:
+    """Each task's wins and losses, in a fixed order. Errors say nothing about the agent, and are left out."""
+    grouped = defaultdict(list)
+    for row in sorted(rows, key=lambda row: row.episode_id):
+        if row.record.graded:
+            grouped[row.task_id].append(row.record)
+    return grouped
+
+
+def require_some_graded(rows: Sequence[EpisodeRow]) -> None:
+    if rows and not any(row.record.graded for row in rows):
+        raise EnvrigError(
+            f"all {len(rows)} episodes ended in an error. The first, on {rows[0].task_id}:\n{rows[0].error}"
+        )

@@ -1,0 +1,69 @@
+"""The offline agent: it follows the procedures among its skills, and explores when they run out."""
+
+import random
+from collections.abc import Sequence
+
+from envrig.core.session import Session
+from envrig.core.skill import Skill
+from envrig.errors import EnvrigError
+from envrig.offline.commands import Command, parse
+from envrig.offline.exploring import Explorer
+from envrig.offline.knowledge import PROCEDURE, WHEREABOUTS, Procedure, Whereabouts
+from envrig.offline.plans import plans_for
+from envrig.offline.searching import Searcher
+
+
+class OfflineAgent:
+    """Plays any text environment that lists its actions. It is no language model."""
+
+    def play(self, session: Session) -> None:
+        rng = random.Random(session.seed)
+        attempt = _Attempt(session.goal, session.skills, rng)
+        while not session.done:
+            if session.goal != attempt.goal:
+                attempt = _Attempt(session.goal, session.skills, rng)
+            before = session.observation.actions
+            if before is None:
+                raise EnvrigError("the offline agent needs an environment that lists its actions.")
+            if not before:
+                return
+            command = attempt.choose([parse(text) for text in before])
+            observation = session.step(command.text)
+            attempt.observe(command, before, observation.actions or [], observation.text)
+
+
+class _Attempt:
+    """The agent's state of mind on one goal."""
+
+    def __init__(self, goal: str, skills: Sequence[Skill], rng: random.Random) -> None:
+        self.goal = goal
+        procedures = [Procedure.model_validate(skill.data) for skill in skills if skill.kind == PROCEDURE]
+        whereabouts = [Whereabouts.model_validate(skill.data) for skill in skills if skill.kind == WHEREABOUTS]
+        self._plans = plans_for(goal, procedures)
+        self._searcher = Searcher(goal, whereabouts, rng)
+        self._explorer = Explorer(goal, rng)
+        self._key_steps_done: list[Command] = []
+
+    def choose(self, listed: Sequence[Command]) -> Command:
+        while self._plans:
+            plan = self._plans[0]
+            if command := next(filter(plan.is_next, listed), None):
+                plan.advance(command)
+                self._key_steps_done.append(command)
+                self._searcher.start_over()
+                return command
+            if plan.pending and (command := self._searcher.choose(plan, plan.pending, listed)):
+                return command
+            self._next_plan()
+        return self._explorer.choose(listed)
+
+    def observe(self, command: Command, before: Sequence[str], after: Sequence[str], text: str) -> None:
+        self._explorer.observe(command, before, after)
+        if self._plans:
+            self._searcher.observe(command, before, after, text)
+
+    def _next_plan(self) -> None:
+        del self._plans[0]
+        self._searcher.start_over()
+        if self._plans:
+            self._plans[0].resume_after(self._key_steps_done)

@@ -1,0 +1,1 @@
+"""Worker processes, and the journal that keeps what they produce."""

@@ -1,0 +1,40 @@
+"""The unit of work that a worker process runs."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Generator, Sequence
+from typing import Any, Generic, TypeAlias, TypeVar
+
+from envrig.core.interface import Environment
+from envrig.core.session import Ask
+from envrig.errors import EnvrigError
+from envrig.running.journal import Journal
+
+Result = TypeVar("Result")
+
+
+class Job(ABC, Generic[Result]):
+    """Work that needs an environment or a model. It and its result cross processes by pickle."""
+
+    @property
+    @abstractmethod
+    def id(self) -> str:
+        """The job's identity. With a call's index and request, it keys the reply in the journal."""
+
+    @abstractmethod
+    def run(self, env: Environment, ask: Ask) -> Result:
+        """Do the work, in a worker."""
+
+    def recall(self, journal: Journal) -> Result | None:
+        """The result of an earlier run, if this kind of job keeps one."""
+        return None
+
+    def remember(self, journal: Journal, result: Result) -> None:
+        """Keep the result for `recall`."""
+
+    def crashed(self, reason: str) -> Result:
+        """The result of a job that kills its process even when it runs alone."""
+        raise EnvrigError(f"{type(self).__name__} {self.id} stopped the run: {reason}")
+
+
+# Yields jobs and is sent their results. A plan sees its own results alone, so timing cannot change what it does.
+Plan: TypeAlias = Generator[Sequence[Job[Any]], list[Any], Result]

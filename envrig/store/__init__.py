@@ -1,0 +1,1 @@
+"""Parquet files between stages, and the DuckDB store built from them."""

@@ -1,0 +1,85 @@
+"""Build the DuckDB store from the stages' Parquet files."""
+
+import json
+import re
+import tempfile
+from collections.abc import Mapping, Sequence
+from importlib.resources import files
+from pathlib import Path
+
+import duckdb
+
+from envrig.identity import digest
+from envrig.store.query import FORMAT_VERSION, OFFLINE
+from envrig.store.results import add_results
+
+_TABLE = re.compile(r"-- (.+)\nCREATE TABLE (\w+) \(\n((?:.+\n)+?)\);")
+_COLUMN = re.compile(r"^ +(\w+) .*?-- (.+)$", re.MULTILINE)
+
+# Each reads `$files`, the Parquet files of the kind that it is listed under.
+_LOADS = {
+    "tasks": ["INSERT INTO tasks BY NAME FROM read_parquet($files) ORDER BY task_id"],
+    "episodes": [
+        """INSERT INTO episodes BY NAME
+        SELECT * EXCLUDE (skill_ids, key, record) REPLACE (parts::JSON::BOOLEAN[] AS parts), 0 AS tokens
+        FROM read_parquet($files) ORDER BY seed, round, stage, task_id, episode_id""",
+        """INSERT INTO episode_skills
+        SELECT episode_id, unnest(ids), 'retrieved', generate_subscripts(ids, 1)
+        FROM (SELECT episode_id, skill_ids::JSON::VARCHAR[] AS ids FROM read_parquet($files)) ORDER BY ALL""",
+    ],
+    "steps": [
+        """INSERT INTO steps BY NAME
+        SELECT * REPLACE (
+            hidden_commands::JSON::VARCHAR[] AS hidden_commands, added_commands::JSON::VARCHAR[] AS added_commands
+        ) FROM read_parquet($files)"""
+    ],
+    "clusters": [
+        """INSERT INTO clusters BY NAME
+        SELECT * REPLACE (examples::JSON::VARCHAR[] AS examples) FROM read_parquet($files)"""
+    ],
+    "failures": ["INSERT INTO failures BY NAME SELECT * EXCLUDE (task_id) FROM read_parquet($files)"],
+    "wrappers": ["INSERT INTO wrappers BY NAME FROM read_parquet($files)"],
+    "skills": [
+        """INSERT INTO skills
+        SELECT skill_id, seed, round, arm, skill->>'kind', skill->>'title', skill->>'when', skill->>'content',
+            skill->'data', skill->>'support', embedding::JSON::FLOAT[]
+        FROM read_parquet($files)""",
+        """INSERT INTO episode_skills
+        SELECT unnest((skill->'sources')::VARCHAR[]), skill_id, 'source', NULL
+        FROM read_parquet($files) ORDER BY ALL""",
+    ],
+    "mining": ["INSERT INTO mining BY NAME FROM read_parquet($files)"],
+}
+
+
+def build_store(path: Path, sources: Mapping[str, Sequence[Path]], run: Mapping[str, object]) -> None:
+    """Replace the store in one step, so that a reader who holds the old one is never in the way.
+
+    Args:
+        path: Where the store goes.
+        sources: The Parquet files of each kind.
+        run: The row of `runs`, without its id.
+    """
+    with tempfile.TemporaryDirectory(dir=path.parent, prefix=".building-") as scratch:
+        partial = Path(scratch) / path.name
+        with duckdb.connect(partial, config=OFFLINE) as store:
+            store.begin()
+            _create_tables(store)
+            row = {**run, "run_id": digest(run), "params": json.dumps(run["params"])}
+            store.execute(f"INSERT INTO runs ({', '.join(row)}) VALUES ({', '.join('?' * len(row))})", [*row.values()])
+            for kind, statements in _LOADS.items():
+                for statement in statements:
+                    store.execute(statement, {"files": [str(file) for file in sources[kind]]})
+            add_results(store)
+            store.commit()
+        partial.replace(path)
+
+
+def _create_tables(store: duckdb.DuckDBPyConnection) -> None:
+    schema = (files("envrig.store") / "schema.sql").read_text(encoding="utf-8")
+    store.execute(schema)
+    for about, table, columns in _TABLE.findall(schema):
+        store.execute(f"COMMENT ON TABLE {table} IS {duckdb.ConstantExpression(about)}")
+        for column, comment in _COLUMN.findall(columns):
+            store.execute(f'COMMENT ON COLUMN {table}."{column}" IS {duckdb.ConstantExpression(comment)}')
+    store.execute("INSERT INTO store_format VALUES (?)", [FORMAT_VERSION])

@@ -1,0 +1,51 @@
+"""Print the answer to a query. Stored text stays text, in a terminal and in a spreadsheet."""
+
+import csv
+import re
+import sys
+from typing import Any
+
+from pydantic_core import to_json
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from envrig.store.query import Answer
+
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+
+
+def wide_console() -> Console:
+    """Fits a terminal, and never wraps a line that goes to a file or a pipe."""
+    return Console(highlight=False, markup=False, emoji=False, width=None if sys.stdout.isatty() else 100_000)
+
+
+def print_table(answer: Answer) -> None:
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    for column in answer.columns:
+        table.add_column(_cell(column), overflow="fold")
+    for row in answer.rows:
+        table.add_row(*map(_cell, row))
+    wide_console().print(table)
+
+
+def print_csv(answer: Answer) -> None:
+    writer = csv.writer(sys.stdout, lineterminator="\n")
+    for row in (answer.columns, *answer.rows):
+        writer.writerow(f"'{v}" if isinstance(v, str) and v.startswith(_FORMULA_STARTS) else v for v in row)
+
+
+def print_json(answer: Answer) -> None:
+    # Two columns may share a name, as after a join, but two keys may not.
+    keys = [f"{name}:{at + 1}" if name in answer.columns[:at] else name for at, name in enumerate(answer.columns)]
+    rows = [dict(zip(keys, row, strict=True)) for row in answer.rows]
+    print(to_json(rows, indent=2, inf_nan_mode="null", bytes_mode="base64").decode())
+
+
+def _cell(value: Any) -> Text:
+    if value is None:
+        return Text("NULL", style="dim")
+    text = str(round(value, 4) if isinstance(value, float) and abs(value) >= 0.001 else value)
+    return Text(_CONTROL.sub(lambda match: repr(match[0])[1:-1], text))

@@ -1,0 +1,44 @@
+"""Read a store."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import duckdb
+
+from envrig.errors import EnvrigError
+
+FORMAT_VERSION = 1
+OFFLINE: dict[str, Any] = {"autoinstall_known_extensions": False}
+
+
+class Answer(NamedTuple):
+    columns: list[str]
+    rows: list[tuple[Any, ...]]
+
+
+@contextmanager
+def open_store(path: Path, others: Mapping[str, Path] | None = None) -> Iterator[duckdb.DuckDBPyConnection]:
+    """A read-only connection, with each of `others` attached under its name."""
+    if not path.is_file():
+        raise EnvrigError(f"there is no store at {path}. Make one with `envrig run`, or name one with --store.")
+    try:
+        with duckdb.connect(path, read_only=True, config=OFFLINE) as store:
+            [(version,)] = store.execute("SELECT max(version) FROM store_format").fetchall()
+            if version > FORMAT_VERSION:
+                raise EnvrigError(f"the store {path} has format {version}, from a newer envrig. Upgrade envrig.")
+            for name, other in (others or {}).items():
+                alias = name.replace('"', '""')
+                store.execute(f'ATTACH {duckdb.ConstantExpression(str(other))} AS "{alias}" (READ_ONLY)')
+            yield store
+    except duckdb.Error as error:
+        raise EnvrigError(f"{path}: {error}") from error
+
+
+def ask_store(path: Path, query: str, others: Mapping[str, Path] | None = None) -> Answer:
+    with open_store(path, others) as store:
+        if not store.extract_statements(query):
+            raise EnvrigError("the query is empty. Try: envrig sql 'FROM results'")
+        cursor = store.execute(query)
+        return Answer([column[0] for column in cursor.description], cursor.fetchall())

@@ -1,0 +1,54 @@
+"""Fill the `results` table from the other tables."""
+
+from duckdb import DuckDBPyConnection
+
+from envrig.store.statistics import mean_interval, rate_interval
+
+_COMPARISONS = "VALUES ('original', 'none'), ('reshaped', 'none'), ('reshaped', 'original')"
+
+# Rows of (round, split, arm, versus, metric, one mean per task). A pair counts only where both sides were graded.
+_PER_TASK = f"""
+WITH graded AS (
+    UNPIVOT (
+        SELECT round, split, arm, seed, task_id, (outcome = 'success')::DOUBLE AS success, steps::DOUBLE AS steps
+        FROM episodes WHERE stage = 'evaluate' AND outcome IN ('success', 'failure')
+    ) ON success, steps INTO NAME metric VALUE value
+), per_task AS (
+    SELECT round, split, arm, NULL AS versus, metric, task_id, avg(value) AS value FROM graded GROUP BY ALL
+    UNION ALL
+    SELECT round, split, one.arm, other.arm, metric, task_id, avg(one.value - other.value)
+    FROM graded one JOIN graded other USING (round, split, seed, task_id, metric)
+    WHERE (one.arm, other.arm) IN ({_COMPARISONS}) GROUP BY ALL
+)
+SELECT round, split, arm, versus, metric, list(value ORDER BY task_id) FROM per_task GROUP BY ALL ORDER BY ALL
+"""
+
+_COUNTS = """
+INSERT INTO results (round, split, arm, metric, value)
+WITH seeds AS (SELECT count(DISTINCT seed) AS n FROM episodes), trained AS (SELECT DISTINCT round, arm FROM mining)
+SELECT round, split, arm, 'errors', count_if(outcome = 'error') FROM episodes WHERE stage = 'evaluate' GROUP BY ALL
+UNION ALL
+SELECT round, split, arm, 'success_of_all_attempts', avg((outcome = 'success')::DOUBLE)
+FROM episodes WHERE stage = 'evaluate' GROUP BY ALL HAVING bool_or(outcome = 'error')
+UNION ALL
+UNPIVOT (
+    SELECT t.round, NULL AS split, t.arm,
+        count(*) / any_value(n) AS rollouts, count_if(outcome = 'error')::DOUBLE AS errors
+    FROM trained t, seeds, episodes e
+    WHERE e.round = t.round AND stage <> 'evaluate' AND coalesce(e.arm, t.arm) = t.arm GROUP BY ALL
+) ON rollouts, errors
+UNION ALL
+SELECT round, NULL, arm, 'replays', avg(replays) FROM mining GROUP BY ALL
+UNION ALL
+SELECT round, NULL, arm, 'skills', count(skill_id) / any_value(n)
+FROM trained LEFT JOIN skills USING (round, arm), seeds GROUP BY ALL
+ORDER BY ALL
+"""
+
+
+def add_results(store: DuckDBPyConnection) -> None:
+    for *place, versus, metric, values in store.execute(_PER_TASK).fetchall():
+        estimate = rate_interval(values) if metric == "success" and versus is None else mean_interval(values)
+        row = [*place, versus, metric, *estimate, len(values), estimate.within_noise if versus else None]
+        store.execute("INSERT INTO results VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", row)
+    store.execute(_COUNTS)

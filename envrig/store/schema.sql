@@ -1,0 +1,159 @@
+-- The comment above a table, and the one after a column, are copied into the store.
+
+-- The version of this file's format.
+CREATE TABLE store_format (
+    version INTEGER  -- Raised when the tables change in a way that older readers cannot follow.
+);
+
+-- What produced this store: one row.
+CREATE TABLE runs (
+    run_id VARCHAR,  -- A digest of the other columns.
+    params JSON,  -- params.yaml, less the settings that cannot change a result.
+    envrig_version VARCHAR,  -- The version of the envrig package.
+    code_version VARCHAR,  -- A digest of envrig's source, and that of the bridge and the roles.
+    data_version VARCHAR,  -- A digest of the tasks that were used.
+    model_version VARCHAR,  -- The agent's kind, and a digest of its source.
+    verifier_version VARCHAR  -- The bridge's name, and a digest of its source and options.
+);
+
+-- The tasks of the experiment. Held-out tasks are listed only if they were scored.
+CREATE TABLE tasks (
+    task_id VARCHAR,  -- The bridge's id for the task.
+    split VARCHAR,  -- The bridge's name for the task's split, or dev.
+    role VARCHAR,  -- training, dev or held-out.
+    goal VARCHAR,  -- What the agent is asked to do.
+    version VARCHAR  -- Changes with the task's data.
+);
+
+-- One row per rollout.
+CREATE TABLE episodes (
+    episode_id VARCHAR,  -- A digest of stage, seed, round, arm, task, wrapper and the rollout's number.
+    stage VARCHAR,  -- baseline, validate, control or evaluate.
+    seed INTEGER,  -- Which repeat of the whole experiment.
+    round INTEGER,  -- The round, from 1.
+    arm VARCHAR,  -- none, original or reshaped. NULL in baseline, which both trained arms mine.
+    task_id VARCHAR,  -- Joins tasks.
+    split VARCHAR,  -- The bridge's name for the task's split, or dev.
+    wrapper_id VARCHAR,  -- Joins wrappers. NULL for an unwrapped task.
+    outcome VARCHAR,  -- success, failure, error or unknown. Only the first two enter rates.
+    score DOUBLE,  -- The verifier's score. NULL without a verdict.
+    steps INTEGER,  -- The agent's own actions, blocked ones included.
+    tokens BIGINT,  -- Model tokens used. 0 for the offline agent.
+    cost DOUBLE,  -- US dollars. NULL where no price is known.
+    seconds DOUBLE,  -- Wall time when it was played. The only column that differs between equal runs.
+    error VARCHAR,  -- What broke, where the outcome is error.
+    env_first_observation VARCHAR,  -- What the environment said on reset.
+    first_observation VARCHAR,  -- What the agent saw first, after all layers.
+    parts BOOLEAN[]  -- Under a Chain, whether each task passed. Empty otherwise.
+);
+
+-- One row per action, with both sides of it.
+CREATE TABLE steps (
+    episode_id VARCHAR,  -- Joins episodes.
+    t INTEGER,  -- The position in the episode, from 0. A Stage's actions come first.
+    turn INTEGER,  -- Which of the agent's replies held the action, from 0. NULL where a Stage acted.
+    part INTEGER,  -- Which task of a Chain was being played, from 0.
+    action VARCHAR,  -- What the agent sent: a command, or tool(argument=JSON). NULL where a Stage acted.
+    env_action VARCHAR,  -- What the environment got. NULL where a Contract blocked the action.
+    env_observation VARCHAR,  -- What the environment said. NULL where it got nothing.
+    observation VARCHAR,  -- What the agent saw. NULL where a Stage acted.
+    changed_by VARCHAR,  -- The layers that made a difference, as kind:position with commas between. NULL if none did.
+    hidden_commands VARCHAR[],  -- Commands that the environment listed and the agent was not shown.
+    added_commands VARCHAR[]  -- Commands that the agent was shown and the environment did not list.
+);
+
+-- Groups of baseline failures that went wrong in the same way.
+CREATE TABLE clusters (
+    cluster_id VARCHAR,  -- Seed, round, and rank by size.
+    seed INTEGER,  -- Which repeat of the whole experiment.
+    round INTEGER,  -- The round, from 1.
+    name VARCHAR,  -- The commonest label among its failures.
+    description VARCHAR,  -- The description of a typical failure.
+    size INTEGER,  -- How many failures it has.
+    examples VARCHAR[]  -- The episode ids of up to three typical failures.
+);
+
+-- How each failed baseline episode went wrong.
+CREATE TABLE failures (
+    episode_id VARCHAR,  -- Joins episodes.
+    cluster_id VARCHAR,  -- Joins clusters.
+    rank INTEGER,  -- 1 for the failure nearest to the centre of its cluster.
+    label VARCHAR,  -- The failure in a few words.
+    description VARCHAR,  -- The text that was embedded and clustered.
+    findings JSON  -- Named observations, each with the commands that it concerns.
+);
+
+-- Every wrapper that was tried, accepted or not.
+CREATE TABLE wrappers (
+    wrapper_id VARCHAR,  -- A digest of seed, round, task, attempt and layers.
+    seed INTEGER,  -- Which repeat of the whole experiment.
+    round INTEGER,  -- The round, from 1.
+    task_id VARCHAR,  -- Joins tasks.
+    attempt INTEGER,  -- 0 for the first proposal, and then each revision.
+    cluster_id VARCHAR,  -- Joins clusters. NULL for a task that never failed.
+    direction VARCHAR,  -- easier for a task that was never won, harder for one that always was.
+    weakness VARCHAR,  -- What it targets.
+    expected VARCHAR,  -- What the designer expected of it.
+    layers JSON,  -- Its layers, innermost first, as in a wrapper file.
+    status VARCHAR,  -- accepted, rejected (still mined) or refused (for cheating, and never mined).
+    reason VARCHAR,  -- Why it has that status.
+    rollouts INTEGER,  -- Its fresh rollouts.
+    successes INTEGER  -- How many of those won.
+);
+
+-- The skill bank of each arm.
+CREATE TABLE skills (
+    skill_id VARCHAR,  -- A digest of seed, round, arm and content.
+    seed INTEGER,  -- Which repeat of the whole experiment.
+    round INTEGER,  -- The round, from 1.
+    arm VARCHAR,  -- original or reshaped.
+    kind VARCHAR,  -- Skills compete in retrieval only with others of their kind.
+    title VARCHAR,  -- A few words.
+    when_to_use VARCHAR,  -- Compared with a task's goal in retrieval.
+    content VARCHAR,  -- The lesson, in words.
+    data JSON,  -- The lesson as the offline agent follows it.
+    support INTEGER,  -- How many training tasks bear it out.
+    embedding FLOAT[]  -- The unit vector of when_to_use.
+);
+
+-- Which episodes a skill came from, and which it was given to.
+CREATE TABLE episode_skills (
+    episode_id VARCHAR,  -- Joins episodes.
+    skill_id VARCHAR,  -- Joins skills.
+    relation VARCHAR,  -- source: the skill was mined from the episode. retrieved: the agent had it there.
+    rank INTEGER  -- For a retrieved skill, 1 for the nearest to the goal.
+);
+
+-- What each arm's miner was given, and what it used.
+CREATE TABLE mining (
+    seed INTEGER,  -- Which repeat of the whole experiment.
+    round INTEGER,  -- The round, from 1.
+    arm VARCHAR,  -- original or reshaped.
+    rollouts INTEGER,  -- The graded episodes that it read.
+    replays INTEGER  -- Its replays on the bare environment, which involve no agent.
+);
+
+-- One row per model call. Empty while all roles are offline.
+CREATE TABLE llm_calls (
+    call_id VARCHAR,  -- The call's key in the journal.
+    episode_id VARCHAR,  -- Joins episodes, for the agent's calls.
+    role VARCHAR,  -- agent, designer or miner.
+    model VARCHAR,  -- The model that answered.
+    tokens BIGINT,  -- Prompt and completion tokens together.
+    cost DOUBLE,  -- US dollars. NULL where no price is known.
+    seconds DOUBLE  -- Wall time of the call.
+);
+
+-- Every figure that the report shows.
+CREATE TABLE results (
+    round INTEGER,  -- The round, from 1.
+    split VARCHAR,  -- The scored split. NULL for training figures.
+    arm VARCHAR,  -- none, original or reshaped.
+    versus VARCHAR,  -- For a paired difference, the arm that is subtracted. NULL otherwise.
+    metric VARCHAR,  -- success, steps, errors, success_of_all_attempts, or per seed: rollouts, replays, skills.
+    value DOUBLE,  -- The figure. Rates are shares of 1.
+    low DOUBLE,  -- The lower end of its 95% interval, with the task as the unit. NULL under 10 tasks.
+    high DOUBLE,  -- The upper end of that interval.
+    tasks INTEGER,  -- How many tasks it rests on.
+    within_noise BOOLEAN  -- For a difference: the interval includes 0, or there is none.
+);

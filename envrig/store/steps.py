@@ -1,0 +1,51 @@
+"""An episode's steps as flat rows, for SQL."""
+
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import ClassVar
+
+from envrig.core.interface import Observation
+from envrig.core.records import Episode
+
+
+@dataclass(slots=True)
+class StepRow:
+    FILE: ClassVar = "steps"
+
+    episode_id: str
+    t: int
+    turn: int | None
+    part: int
+    action: str | None
+    env_action: str | None
+    env_observation: str | None
+    observation: str | None
+    changed_by: str | None
+    hidden_commands: str | None
+    added_commands: str | None
+
+
+def step_rows(episode: Episode) -> Iterator[StepRow]:
+    for t, step in enumerate(episode.steps):
+        said, seen = step.env_observation, step.observation if step.action else None
+        yield StepRow(
+            episode_id=episode.id,
+            t=t,
+            turn=step.turn,
+            part=step.part,
+            action=str(step.action) if step.action else None,
+            env_action=str(step.env_action) if step.env_action else None,
+            env_observation=said.text if said else None,
+            observation=seen.text if seen else None,
+            changed_by=",".join(step.changed_by) or None,
+            hidden_commands=_only_in(said, seen),
+            added_commands=_only_in(seen, said),
+        )
+
+
+def _only_in(one: Observation | None, other: Observation | None) -> str | None:
+    if one is None or other is None or one is other:
+        return None
+    commands = set(one.actions or ()).difference(other.actions or ())
+    return json.dumps(sorted(commands)) if commands else None

@@ -1,0 +1,111 @@
+"""The report in a terminal. Every figure comes from the `results` table."""
+
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from rich import box
+from rich.table import Table
+
+from envrig.store.formats import wide_console
+from envrig.store.query import open_store
+from envrig.store.statistics import MIN_TASKS
+
+_ARMS = ("none", "original", "reshaped")
+
+
+class Figure(NamedTuple):
+    value: float
+    low: float | None
+    high: float | None
+    tasks: int
+    within_noise: bool
+
+
+Figures = dict[tuple[str | None, str, str | None, str], Figure]  # by split, arm, versus and metric
+
+
+def read_figures(store_path: Path) -> Figures:
+    with open_store(store_path) as store:
+        rows = store.execute(
+            """SELECT split, arm, versus, metric, value, low, high, tasks, within_noise
+            FROM results WHERE round = (SELECT max(round) FROM results) ORDER BY ALL"""
+        ).fetchall()
+    return {row[:4]: Figure(*row[4:]) for row in rows}
+
+
+def print_summary(store_path: Path) -> None:
+    figures = read_figures(store_path)
+    splits = sorted({split for split, *_ in figures if split})
+    console = wide_console()
+    for part in (_arms(figures, splits), _differences(figures, splits), _spending(figures)):
+        console.print()
+        console.print(part)
+    console.print()
+    for line in _conclusions(figures, splits):
+        console.print(line)
+
+
+def _table(*headers: str) -> Table:
+    return Table(*headers, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+
+
+def _arms(figures: Figures, splits: list[str]) -> Table:
+    table = _table("split", "arm", "tasks", "success % [95%]", "steps", "errors")
+    for split in splits:
+        for arm in _ARMS:
+            success, steps = figures.get((split, arm, None, "success")), figures.get((split, arm, None, "steps"))
+            errors = f"{figures[split, arm, None, 'errors'].value:.0f}"
+            if overall := figures.get((split, arm, None, "success_of_all_attempts")):
+                errors += f" ({overall.value:.1%} of all won)"
+            tasks = str(success.tasks if success else 0)
+            table.add_row(split, arm, tasks, _shown(success, 100), f"{steps.value:.1f}" if steps else "-", errors)
+    return table
+
+
+def _differences(figures: Figures, splits: list[str]) -> Table:
+    table = _table("split", "paired difference", "success, points [95%]", "steps [95%]")
+    for split in splits:
+        for arm, versus in [(key[1], key[2]) for key in figures if key[0] == split and key[2] and key[3] == "success"]:
+            cells = []
+            for metric, scale in (("success", 100), ("steps", 1)):
+                figure = figures[split, arm, versus, metric]
+                cells.append(_shown(figure, scale, "+") + (" ~" if figure.within_noise else ""))
+            table.add_row(split, f"{arm} - {versus}", *cells)
+    return table
+
+
+def _spending(figures: Figures) -> Table:
+    table = _table("arm", "rollouts per seed", "replays per seed", "skills per seed", "errors")
+    for arm in _ARMS[1:]:
+        metrics = ("rollouts", "replays", "skills", "errors")
+        table.add_row(arm, *(f"{figures[None, arm, None, metric].value:,.0f}" for metric in metrics))
+    return table
+
+
+def _conclusions(figures: Figures, splits: list[str]) -> list[str]:
+    lines = ["~ marks a difference that is within noise. Intervals treat the task as the unit."]
+    for split in splits:
+        for versus, name in (("none", "no skills"), ("original", "the equal-cost control")):
+            if figure := figures.get((split, "reshaped", versus, "success")):
+                lines.append(f"{split}: against {name}, {_in_words(figure)}.")
+    for (split, arm, versus, metric), figure in figures.items():
+        if (versus, metric) == ("none", "success") and figure.value < 0 and not figure.within_noise:
+            lines.append(f"Warning: on {split}, the {arm} skills do worse than none. Read them before trusting a gain.")
+    return lines
+
+
+def _in_words(difference: Figure) -> str:
+    if difference.low is None:
+        return f"fewer than {MIN_TASKS} tasks are too few to tell"
+    if difference.within_noise:
+        return "the difference in success is within noise"
+    return f"reshaped wins {abs(difference.value) * 100:.1f} points {'more' if difference.value > 0 else 'less'}"
+
+
+def _shown(figure: Figure | None, scale: int, sign: str = "") -> str:
+    def number(value: Any) -> str:
+        return f"{value * scale:{sign}.1f}"
+
+    if figure is None:
+        return "-"
+    return number(figure.value) + ("" if figure.low is None else f" [{number(figure.low)}, {number(figure.high)}]")

@@ -1,0 +1,20 @@
+"""Propose a first wrapper for each task that is never won or always won."""
+
+from envrig.experiment.stage import StageRun, run_stage
+from envrig.method.proposals import Proposal, first_proposals
+from envrig.method.rows import ClusterRow, EpisodeRow, FailureRow, Round, WrapperRow
+
+
+def proposals(run: StageRun, at: Round) -> list[Proposal]:
+    clusters, failures = run.read("cluster", at, ClusterRow), run.read("cluster", at, FailureRow)
+    return first_proposals(run.designer, at, run.tasks(), run.read("baseline", at, EpisodeRow), clusters, failures)
+
+
+def generate(run: StageRun) -> None:
+    with run.runner() as runner:
+        for at in run.rounds:
+            run.write(at, WrapperRow, filter(None, runner.run(proposals(run, at))))
+
+
+if __name__ == "__main__":
+    run_stage("generate", generate)

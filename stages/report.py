@@ -1,0 +1,60 @@
+"""Build the store, and print the results."""
+
+import os
+from importlib.metadata import version
+
+import polars as pl
+
+from envrig.experiment import layout
+from envrig.experiment.runs import QUIET_REPORT
+from envrig.experiment.stage import StageRun, run_stage
+from envrig.identity import digest
+from envrig.method.rows import ClusterRow, EpisodeRow, FailureRow, MiningRow, SkillRow, TaskRow, WrapperRow
+from envrig.store.build import build_store
+from envrig.store.steps import StepRow
+from envrig.store.summary import print_summary, read_figures
+
+_PLAYING = ("baseline", "validate", "control", "evaluate")
+_WRITTEN_BY = {
+    EpisodeRow: _PLAYING,
+    StepRow: _PLAYING,
+    ClusterRow: ("cluster",),
+    FailureRow: ("cluster",),
+    WrapperRow: ("validate",),
+    SkillRow: ("mine",),
+    MiningRow: ("mine",),
+}
+
+
+def report(run: StageRun) -> None:
+    sources = {TaskRow.FILE: [layout.ALL_TASKS]} | {
+        kind.FILE: [run.path(stage, at, kind) for at in run.rounds for stage in stages]
+        for kind, stages in _WRITTEN_BY.items()
+    }
+    build_store(layout.STORE, sources, _provenance(run))
+
+    metrics, bars = {}, []
+    for (split, arm, versus, metric), figure in read_figures(layout.STORE).items():
+        if split and metric in ("success", "steps") and versus != "none":
+            metrics[f"{split}.{arm}{f'-{versus}' if versus else ''}.{metric}"] = round(figure.value, 4)
+            if metric == "success" and not versus:
+                bars.append({"arm": f"{split}: {arm}", "success": figure.value})
+    run.write_metrics(metrics)
+    run.write_plot("success", pl.DataFrame(bars))
+    if QUIET_REPORT not in os.environ:
+        print_summary(layout.STORE)
+
+
+def _provenance(run: StageRun) -> dict[str, object]:
+    return {
+        "params": run.params.model_dump(mode="json", exclude={"workers"}),
+        "envrig_version": version("envrig"),
+        "code_version": run.versions["code"],
+        "data_version": digest(run.tasks(layout.ALL_TASKS)),
+        "model_version": f"{run.player.agent.kind} {run.player.agent.version}",
+        "verifier_version": run.versions["verifier"],
+    }
+
+
+if __name__ == "__main__":
+    run_stage("report", report)
