@@ -5,7 +5,8 @@ from collections import deque
 
 from prefect import flow, get_run_logger, task
 from prefect.cache_policies import NO_CACHE
-from prefect.states import Completed, Failed, State
+from prefect.client.schemas.objects import State
+from prefect.states import Completed, Failed
 from ruamel.yaml import YAML
 
 from envrig.errors import EnvrigError, exit_on_error

@@ -7,7 +7,7 @@ import polars as pl
 
 from envrig.experiment import layout
 from envrig.experiment.runs import QUIET_REPORT
-from envrig.experiment.stage import StageRun, run_stage
+from envrig.experiment.stage import Filed, StageRun, run_stage
 from envrig.identity import digest
 from envrig.method.rows import ClusterRow, EpisodeRow, FailureRow, MiningRow, SkillRow, TaskRow, WrapperRow
 from envrig.store.build import build_store
@@ -15,7 +15,7 @@ from envrig.store.steps import StepRow
 from envrig.store.summary import print_summary, read_figures
 
 _PLAYING = ("baseline", "validate", "control", "evaluate")
-_WRITTEN_BY = {
+_WRITTEN_BY: dict[type[Filed], tuple[str, ...]] = {
     EpisodeRow: _PLAYING,
     StepRow: _PLAYING,
     ClusterRow: ("cluster",),

@@ -1,5 +1,6 @@
 """The bridge: tasks from a folder or the generator, played by either engine."""
 
+from collections.abc import Callable
 from functools import cached_property, lru_cache
 from os import PathLike
 from pathlib import Path
@@ -8,8 +9,8 @@ from typing import Any, Literal
 from envrig.core.interface import Action, Environment, Observation, Task, Tool, Verdict
 from envrig.errors import EnvrigError
 
-from .files import GameFolder
-from .generator import Households
+from .files import GameFile, GameFolder
+from .generator import Generated, Households
 from .native import NativeEngine
 from .official import OfficialEngine
 
@@ -39,9 +40,11 @@ class AlfWorld(Environment):
             raise EnvrigError(f"env.engine must be native or official, not {engine!r}.")
         if engine == "official" and not data:
             raise EnvrigError("the official engine plays real games only. Set env.data, or set env.engine to native.")
-        self._games = GameFolder(Path(data).expanduser()) if data else Households(generator_seed)
+        self._games: GameFolder | Households = (
+            GameFolder(Path(data).expanduser()) if data else Households(generator_seed)
+        )
         self._official = engine == "official"
-        self._read = lru_cache(maxsize=256)(self._games.read)
+        self._read: Callable[[str], GameFile | Generated] = lru_cache(maxsize=256)(self._games.read)
         self._native_engine = lru_cache(maxsize=16)(lambda task_id: NativeEngine(self._read(task_id).game()))
         self._engine: NativeEngine | OfficialEngine | None = None
 

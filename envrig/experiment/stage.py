@@ -27,11 +27,11 @@ from envrig.store.parquet import read_rows, scan, write_rows
 from envrig.store.steps import StepRow, step_rows
 
 
-class _Filed(Protocol):
+class Filed(Protocol):
     FILE: ClassVar[Any]
 
 
-Row = TypeVar("Row", bound=_Filed)
+Row = TypeVar("Row", bound=Filed)
 
 
 class StageRun:
@@ -72,7 +72,7 @@ class StageRun:
             with Runner(self.make_env, journal, self.params.workers, progress=progress) as runner:
                 yield runner
 
-    def path(self, stage: str, at: Round, kind: type[_Filed]) -> Path:
+    def path(self, stage: str, at: Round, kind: type[Filed]) -> Path:
         return layout.DATA / stage / f"seed-{at.seed}" / f"round-{at.number}" / f"{kind.FILE}.parquet"
 
     def read(self, stage: str, at: Round, kind: type[Row]) -> list[Row]:
@@ -85,7 +85,7 @@ class StageRun:
         self.write(at, EpisodeRow, rows)
         self.write(at, StepRow, (step for row in rows for step in step_rows(row.record)))
 
-    def written(self, kind: type[_Filed]) -> pl.LazyFrame:
+    def written(self, kind: type[Filed]) -> pl.LazyFrame:
         """What this stage wrote, over all seeds."""
         return pl.concat(scan(self.path(self.name, at, kind)) for at in self.rounds)
 

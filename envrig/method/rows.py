@@ -10,6 +10,7 @@ from envrig.core.skill import Skill
 from envrig.roles import Diagnosis
 
 Arm = Literal["none", "original", "reshaped"]
+Status = Literal["proposed", "accepted", "rejected", "refused"]
 
 
 @dataclass(frozen=True)
@@ -106,7 +107,7 @@ class WrapperRow:
     weakness: str
     expected: str
     layers: list[Layer]
-    status: Literal["proposed", "accepted", "rejected", "refused"] = "proposed"
+    status: Status = "proposed"
     reason: str = ""
     rollouts: int = 0
     successes: int = 0

@@ -2,19 +2,18 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import replace
-from typing import Literal
 
 from envrig.core.layers import Chain
 from envrig.method.objectives import OBJECTIVES
 from envrig.method.proposals import Proposal
 from envrig.method.rollouts import Player, Rollout
-from envrig.method.rows import EpisodeRow, WrapperRow
+from envrig.method.rows import EpisodeRow, Status, WrapperRow
 from envrig.params import DesignerParams
 from envrig.roles import Attempt, Ruling
 from envrig.running.jobs import Plan
 from envrig.running.runner import Runner
 
-_STATUS: dict[Ruling, Literal["accepted", "refused"]] = {"accepted": "accepted", "cheating": "refused"}
+_STATUS: dict[Ruling, Status] = {"accepted": "accepted", "cheating": "refused"}
 
 
 def validate_wrappers(

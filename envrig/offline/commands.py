@@ -76,7 +76,6 @@ class Move:
     before: frozenset[str]
     after: frozenset[str]
     text: str
-    own: bool
 
     @property
     def opened(self) -> list[Command]:
@@ -84,14 +83,17 @@ class Move:
         return [parse(text) for text in sorted(self.after - self.before)]
 
 
+def first_listed(episode: Episode) -> list[Command]:
+    assert episode.opening and episode.opening.env_observation
+    return [parse(text) for text in episode.opening.env_observation.actions or ()]
+
+
 def moves_of(episode: Episode) -> list[Move]:
     """What happened in the bare environment on the episode's first task, whatever the layers showed."""
-    assert episode.opening and episode.opening.env_observation
-    listed = frozenset(episode.opening.env_observation.actions or ())
+    listed = frozenset(command.text for command in first_listed(episode))
     moves = []
     for step in episode.steps:
         if step.env_action and step.env_observation and step.part == 0:
             before, listed = listed, frozenset(step.env_observation.actions or ())
-            own = step.action == step.env_action
-            moves.append(Move(parse(str(step.env_action)), before, listed, step.env_observation.text, own))
+            moves.append(Move(parse(str(step.env_action)), before, listed, step.env_observation.text))
     return moves

@@ -1,82 +1,110 @@
-"""The code of the offline designer's Contracts."""
+"""The code of the offline designer's Contracts. Each is a few constants, and then code that never varies."""
 
-import re
-from collections.abc import Collection
+from dataclasses import asdict, dataclass
 
 from envrig.core.layers import Contract
 
-_FOCUS = """import re
 
-GOAL_WORDS = {goal!r}
-# Refused unless the goal names the thing acted on.
-ONLY_ON_GOAL_THINGS = {off_goal!r}
-# Refused on a thing of the goal, unless the goal names every thing involved.
-ONLY_AS_THE_GOAL_SAYS = {undoing!r}
-MOST_REPEATS = {most_repeats!r}
+@dataclass(frozen=True)
+class Focus:
+    """Hides and blocks commands that stray from the goal.
+
+    Attributes:
+        targets: The goal's words for the things to be handled.
+        places: The goal's other words.
+        stray_verbs: Refused unless used on a target.
+        undo_verbs: Refused on a target, unless the command also names one of `places`.
+        gated_verbs: Refused on a target until a verb outside `routine_verbs` has been used on one.
+        routine_verbs: What failed episodes did to targets anyway.
+        no_circles: No command is repeated until a target is next handled, and of look-alikes that differ in a
+            number, a second comes only after the other kinds have had their turn.
+    """
+
+    targets: list[str]
+    places: list[str]
+    stray_verbs: list[str]
+    undo_verbs: list[str]
+    gated_verbs: list[str]
+    routine_verbs: list[str]
+    no_circles: bool
+
+    def contract(self) -> Contract | None:
+        if self.stray_verbs or self.undo_verbs or self.gated_verbs or self.no_circles:
+            return _filled(_FOCUS, **asdict(self))
+        return None
 
 
-def named_in(command, patterns):
-    for pattern in patterns:
-        match = re.fullmatch(pattern, command.lower())
-        if match:
-            return [all(w in GOAL_WORDS or w.isdigit() for w in thing.split()) for thing in match.groups()]
-    return None
+def jam(verbs: list[str], failures: int) -> Contract:
+    """Fails the first uses of each verb, so that the agent has to notice and try again."""
+    return _filled(_JAM, verbs=verbs, failures=failures)
 
 
-def off_track(command):
-    named = named_in(command, ONLY_ON_GOAL_THINGS)
-    if named is not None and not any(named[:1]):
+def _filled(code: str, **constants: object) -> Contract:
+    return Contract(code="".join(f"{name.upper()} = {value!r}\n" for name, value in constants.items()) + code)
+
+
+_FOCUS = """
+handled = []  # (verb, target) pairs
+tried = set()  # other commands, since a target was last handled
+tried_kinds = set()
+listed_first = set()
+readings = {}
+
+
+def read(command):
+    if command not in readings:
+        verb, *rest = command.lower().split() or [""]
+        targets = [" ".join(rest[at : at + 2]) for at, word in enumerate(rest) if word in TARGETS]
+        kind = command.rstrip("0123456789")
+        readings[command] = verb, targets[0] if targets else None, any(word in PLACES for word in rest), kind
+    return readings[command]
+
+
+def refused(command):
+    verb, target, names_place, kind = read(command)
+    if target is None:
+        circling = command in tried or (kind in tried_kinds and command in listed_first)
+        return verb in STRAY_VERBS or (NO_CIRCLES and circling)
+    if verb in GATED_VERBS and all(used in ROUTINE_VERBS for used, _ in handled):
         return True
-    named = named_in(command, ONLY_AS_THE_GOAL_SAYS)
-    return named is not None and any(named[:1]) and not all(named)
-
-
-def refused(command, memory):
-    if command not in memory:
-        memory[command] = off_track(command)
-    return memory[command]
+    return not names_place if verb in UNDO_VERBS else NO_CIRCLES and (verb, target) in handled
 
 
 def filter_action(action, state, memory):
-    command = str(action["args"].get("text"))
-    if refused(command, memory):
-        return {{"block": "That does not bring the task any closer."}}
-    uses = memory[("uses", command)] = memory.get(("uses", command), 0) + 1
-    memory[command] = uses == MOST_REPEATS
+    command = str(action["args"].get("text", ""))
+    if refused(command):
+        return {"block": "That does not bring the task any closer."}
+    verb, target, _, kind = read(command)
+    if target is None:
+        tried.add(command)
+        tried_kinds.add(kind)
+    else:
+        handled.append((verb, target))
+        tried.clear()
+        tried_kinds.clear()
     return action
 
 
 def filter_observation(observation, state, memory):
-    if observation["actions"]:
-        observation["actions"] = [command for command in observation["actions"] if not refused(command, memory)]
-    return observation
+    listed = observation["actions"]
+    if not listed:
+        return observation
+    if not listed_first:
+        listed_first.update(listed)
+    allowed = [command for command in listed if not refused(command)]
+    for used_up in (tried_kinds, tried):
+        if not allowed:
+            used_up.clear()
+            allowed = [command for command in listed if not refused(command)]
+    return {"text": observation["text"], "actions": allowed}
 """
 
-_JAM = """VERBS = {verbs!r}
-FAILURES = {failures!r}
-
+_JAM = """
 
 def filter_action(action, state, memory):
     verb = str(action["args"].get("text", action["name"])).lower().split(" ")[0]
     memory[verb] = memory.get(verb, 0) + 1
     if verb in VERBS and memory[verb] <= FAILURES:
-        return {{"block": "That did not work this time."}}
+        return {"block": "That did not work this time."}
     return action
 """
-
-
-def focus(
-    goal: Collection[str], off_goal: Collection[str], undoing: Collection[str], most_repeats: int | None
-) -> Contract:
-    """Hides and blocks commands of the given forms where they stray from the goal."""
-    patterns = {"off_goal": _patterns(off_goal), "undoing": _patterns(undoing)}
-    return Contract(code=_FOCUS.format(goal=sorted(goal), most_repeats=most_repeats, **patterns))
-
-
-def jam(verbs: Collection[str], failures: int) -> Contract:
-    """Fails the first uses of each verb, so that the agent has to notice and try again."""
-    return Contract(code=_JAM.format(verbs=sorted(verbs), failures=failures))
-
-
-def _patterns(forms: Collection[str]) -> list[str]:
-    return [" ".join("(.+)" if token == "_" else re.escape(token) for token in form.split()) for form in sorted(forms)]

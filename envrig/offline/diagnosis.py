@@ -1,101 +1,104 @@
 """Say how a failure went wrong, from how the list of commands changed along it."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from envrig.core.records import Episode
-from envrig.offline.commands import Move, content_words, moves_of, names, parse, words
+from envrig.offline.commands import Move, content_words, first_listed, moves_of, names, words
 from envrig.roles import Diagnosis
 
-# How far the agent got. Every failure has exactly one of these.
-LOST, IGNORED, UNDID, UNFINISHED = "lost", "ignored", "undid", "unfinished"
+# How far the agent got with the targets, which are the things that the goal wants handled.
+LOST, IGNORED, PREMATURE, UNDID, UNFINISHED = "lost", "ignored", "premature", "undid", "unfinished"
 # Where its steps went. Each is a finding if it took a tenth of them.
 IDLE, DISTRACTED, REPEATED = "idle", "distracted", "repeated"
-# No fault: the forms that uncover things, which no wrapper should block.
-SEARCHES = "searches"
+# No faults, but a remedy must know them: the verbs that uncover things, and those that were used on targets.
+SEARCHES, HANDLED = "searches", "handled"
 
+# In order of precedence: a failure is described by the first that it has.
 _STALLS = {
     LOST: ("never finds what the goal names", "The search never turned up the thing that the goal names."),
     IGNORED: ("passes over what the goal names", "The thing that the goal names was in reach, and was left alone."),
-    UNDID: ("undoes its own progress", "It got hold of the right thing and then undid that in the wrong place ({})."),
-    UNFINISHED: ("leaves a step out", "It handled the right thing, but a required step was missing or out of order."),
+    PREMATURE: ("finishes too early", "It took the final step ({}) while something else still had to be done."),
+    UNDID: ("undoes its own progress", "It got hold of the right thing, then gave it up in the wrong place ({})."),
+    UNFINISHED: ("stops halfway", "It began on the right thing, and ran out of steps before the end."),
 }
 _WASTES = {
-    IDLE: ("idles", "Many steps went on commands that changed nothing ({})."),
-    DISTRACTED: ("handles the wrong things", "It kept fiddling with unrelated things ({})."),
-    REPEATED: ("goes in circles", "It went in circles, repeating earlier commands ({})."),
+    IDLE: ("idles", "Steps went on commands without effect ({})."),
+    DISTRACTED: ("handles the wrong things", "Steps went on unrelated things ({})."),
+    REPEATED: ("goes in circles", "Steps went on repeats ({})."),
 }
 
 
 def diagnose(failure: Episode, peers: Sequence[Episode]) -> Diagnosis:
-    goal = content_words(failure.goal)
-    moves = moves_of(failure)
-    searches = {move.command.form for peer in peers for move in _discoveries(peer)}
-    stall, stall_forms = _stall(moves, goal, searches)
-    wasted = _wasted(moves, goal, searches)
-    findings = {stall: stall_forms, SEARCHES: sorted(searches)}
-    findings |= {waste: sorted(set(forms)) for waste, forms in wasted.items() if len(forms) * 10 >= len(moves) > 0}
+    moves, targets = moves_of(failure), target_words(peers)
+    searches = _verbs(move for peer in peers for move in _discoveries(peer))
+    handled = [move for move in moves if on_target(move, targets)]
+    wasted = _wasted(moves, targets, searches)
+    findings = _stalls(moves, handled, targets, content_words(failure.goal))
+    findings |= {waste: _verbs(steps) for waste, steps in wasted.items() if steps and len(steps) * 10 >= len(moves)}
 
-    label, description = _STALLS[stall][0], _STALLS[stall][1].format(_verbs(stall_forms))
+    stall = next(stall for stall in _STALLS if stall in findings)
+    label, description = _STALLS[stall][0], _STALLS[stall][1].format(", ".join(findings[stall]))
     worst = max(wasted, key=lambda waste: len(wasted[waste]))
     if worst in findings:
-        label += f" and {_WASTES[worst][0]}"
-        description += " " + _WASTES[worst][1].format(_verbs(wasted[worst]))
-    return Diagnosis(label, description, findings)
+        [(verb, _)] = Counter(move.command.verb for move in wasted[worst]).most_common(1)
+        label, description = f"{label} and {_WASTES[worst][0]}", f"{description} {_WASTES[worst][1].format(verb)}"
+    return Diagnosis(label, description, findings | {SEARCHES: searches, HANDLED: _verbs(handled)})
 
 
-def on_goal(move: Move, goal: frozenset[str]) -> bool:
-    return any(names(goal, kind) for kind in move.command.kinds[:1])
+def target_words(episodes: Sequence[Episode]) -> frozenset[str]:
+    """The goal's words, less those for things that are there from the start if others have to be uncovered."""
+    goal = content_words(episodes[0].goal)
+    if not any(next(_discoveries(episode), None) for episode in episodes):
+        return goal
+    return goal.difference(word for command in first_listed(episodes[0]) for word in words(command.text))
+
+
+def on_target(move: Move, targets: frozenset[str]) -> bool:
+    return any(names(targets, kind) for kind in move.command.kinds[:1])
 
 
 def _discoveries(episode: Episode) -> Iterator[Move]:
     """Moves after which a thing could be acted on that had never been mentioned."""
     assert episode.opening and episode.opening.env_observation
-    moves = moves_of(episode)
-    told = f" {' '.join(words(episode.opening.env_observation.text))} "
-    known = {thing for move in moves[:1] for text in move.before for thing in parse(text).things}
-    for move in moves:
+    told = episode.opening.env_observation.text.lower()
+    known = {thing for command in first_listed(episode) for thing in command.things}
+    for move in moves_of(episode):
         things = {thing for command in move.opened for thing in command.things}
-        if any(f" {thing} " not in told for thing in things - known):
+        if any(thing not in told for thing in things - known):
             yield move
         known |= things
-        told += f"{' '.join(words(move.text))} "
+        told += move.text.lower()
 
 
-def _stall(moves: Sequence[Move], goal: frozenset[str], searches: set[str]) -> tuple[str, list[str]]:
-    at_start = {kind for move in moves[:1] for text in move.before for kind in parse(text).kinds}
-    uncovered = {kind for move in moves for command in move.opened for kind in command.kinds[:1]} - at_start
-    # Where nothing had to be uncovered, all that the goal names is the right thing.
-    targets = {kind for kind in (uncovered if searches else at_start) if names(goal, kind)}
-    if not targets:
-        return LOST if searches else UNFINISHED, []
-    handled = [move for move in moves if not targets.isdisjoint(move.command.kinds[:1])]
+def _stalls(
+    moves: Sequence[Move], handled: Sequence[Move], targets: frozenset[str], goal: frozenset[str]
+) -> dict[str, list[str]]:
     if not handled:
-        return IGNORED, []
+        offered = {kind for move in moves for command in move.opened for kind in command.kinds[:1]}
+        return {IGNORED if targets == goal or any(names(targets, kind) for kind in offered) else LOST: []}
     first_form = {move.command.things[0]: move.command.form for move in reversed(handled)}
-    undoing = {
-        move.command.form
-        for move in handled
-        if not all(names(goal, kind) for kind in move.command.kinds)
-        and move.command.form != first_form[thing := move.command.things[0]]
-        and any((again.form, again.things[:1]) == (first_form[thing], (thing,)) for again in move.opened)
-    }
-    return (UNDID, sorted(undoing)) if undoing else (UNFINISHED, [])
+    stalls: dict[str, list[Move]] = {PREMATURE: [], UNDID: []}
+    for move in handled:
+        thing = move.command.things[0]
+        # A move lets go of a thing if it makes the first thing done to it possible again.
+        lets_go = any((again.form, again.things[:1]) == (first_form[thing], (thing,)) for again in move.opened)
+        if lets_go and move.command.form != first_form[thing]:
+            stalls[PREMATURE if all(names(goal, kind) for kind in move.command.kinds) else UNDID].append(move)
+    return {stall: _verbs(found) for stall, found in stalls.items() if found} or {UNFINISHED: []}
 
 
-def _wasted(moves: Sequence[Move], goal: frozenset[str], searches: set[str]) -> dict[str, list[str]]:
-    """The form of each wasted step, by the kind of waste."""
-    wasted: dict[str, list[str]] = {IDLE: [], DISTRACTED: [], REPEATED: []}
+def _wasted(moves: Sequence[Move], targets: frozenset[str], searches: Sequence[str]) -> dict[str, list[Move]]:
+    wasted: dict[str, list[Move]] = {IDLE: [], DISTRACTED: [], REPEATED: []}
     done = set()
     for move in moves:
-        if not on_goal(move, goal) and move.command.form not in searches:
-            wasted[IDLE if move.before == move.after else DISTRACTED].append(move.command.form)
+        if not on_target(move, targets) and move.command.verb not in searches:
+            wasted[IDLE if move.before == move.after else DISTRACTED].append(move)
         elif move.command.text in done:
-            wasted[REPEATED].append(move.command.form)
+            wasted[REPEATED].append(move)
         done.add(move.command.text)
     return wasted
 
 
-def _verbs(forms: Sequence[str]) -> str:
-    commonest = Counter(form.partition(" ")[0] for form in forms).most_common(2)
-    return ", ".join(sorted(verb for verb, _ in commonest))
+def _verbs(moves: Iterable[Move]) -> list[str]:
+    return sorted({move.command.verb for move in moves})

@@ -1,9 +1,12 @@
 """What the offline miner writes into `Skill.data`, and the offline agent reads."""
 
+import re
+
 from pydantic import BaseModel
 
 PROCEDURE = "procedure"
 WHEREABOUTS = "whereabouts"
+BLANK = re.compile(r"\{(\d+)\}")  # in a goal pattern
 
 
 class Argument(BaseModel):

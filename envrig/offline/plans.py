@@ -4,15 +4,14 @@ import re
 from collections.abc import Sequence
 
 from envrig.offline.commands import Command, content_words, kind_of, names, words
-from envrig.offline.knowledge import Argument, KeyStep, Procedure
-
-_BLANK = re.compile(r"\{(\d+)\}")
+from envrig.offline.knowledge import BLANK, Argument, KeyStep, Procedure
 
 
 class Plan:
     """Tracks which step is next, and which things the goal's words have turned out to mean."""
 
-    def __init__(self, procedure: Procedure, blanks: dict[int, frozenset[str]]) -> None:
+    def __init__(self, procedure: Procedure, blanks: dict[int, frozenset[str]], proven: bool) -> None:
+        self.proven = proven
         self.search_forms = frozenset(procedure.search)
         self._steps = procedure.steps
         self._blanks = blanks
@@ -61,12 +60,20 @@ class Plan:
 
 
 def plans_for(goal: str, procedures: Sequence[Procedure]) -> list[Plan]:
-    """One plan per procedure: first those with most wins on goals worded like this one, then the rest in order."""
-    fitted = [(*_fit(goal, procedure), procedure) for procedure in procedures]
-    return [Plan(procedure, blanks) for _, blanks, procedure in sorted(fitted, key=lambda entry: -entry[0])]
+    """One plan per procedure, in the order to try them.
+
+    First come those with most wins on goals worded like this one, then those that ask for nothing that the goal
+    does not mention, and then the rest in the order given.
+    """
+    ranked = []
+    for procedure in procedures:
+        wins, blanks = fit(goal, procedure)
+        implied = any(content_words(BLANK.sub("", pattern)) <= content_words(goal) for pattern in procedure.patterns)
+        ranked.append(((-wins, not implied), Plan(procedure, blanks, proven=wins > 0)))
+    return [plan for _, plan in sorted(ranked, key=lambda entry: entry[0])]
 
 
-def _fit(goal: str, procedure: Procedure) -> tuple[int, dict[int, frozenset[str]]]:
+def fit(goal: str, procedure: Procedure) -> tuple[int, dict[int, frozenset[str]]]:
     """The wins on this very wording, and the words that may fill each blank."""
     spoken = words(goal)
     # Where no pattern lines up, a blank may be any word of the goal that the patterns don't account for.
@@ -75,10 +82,10 @@ def _fit(goal: str, procedure: Procedure) -> tuple[int, dict[int, frozenset[str]
     best = 0, dict.fromkeys(slots, unexplained)
     for pattern, wins in procedure.patterns.items():
         parts = pattern.split()
-        expression = " ".join("(.+?)" if _BLANK.fullmatch(part) else re.escape(part) for part in parts)
+        expression = " ".join("(.+?)" if BLANK.fullmatch(part) else re.escape(part) for part in parts)
         if match := re.fullmatch(expression, " ".join(spoken)):
-            filled = zip(_BLANK.findall(pattern), match.groups(), strict=True)
+            filled = zip(BLANK.findall(pattern), match.groups(), strict=True)
             # A blank that swallows extra words may have swallowed part of the instruction.
-            fit = wins * (len(parts) == len(spoken)), {int(slot): frozenset(text.split()) for slot, text in filled}
-            best = fit if fit[0] >= best[0] else best
+            lined_up = wins * (len(parts) == len(spoken)), {int(slot): frozenset(text.split()) for slot, text in filled}
+            best = lined_up if lined_up[0] >= best[0] else best
     return best

@@ -1,13 +1,14 @@
 """Generalise shrunk wins into procedures."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import pairwise
 
 from envrig.core.records import Episode
 from envrig.core.skill import Skill
 from envrig.offline.commands import Command, content_words, moves_of, names, words
-from envrig.offline.knowledge import PROCEDURE, Argument, KeyStep, Procedure
+from envrig.offline.knowledge import BLANK, PROCEDURE, Argument, KeyStep, Procedure
+from envrig.offline.plans import fit
 
 Position = tuple[str, int]  # a form, and which of its things
 
@@ -29,7 +30,16 @@ def procedure_skills(wins: Sequence[Episode]) -> list[Skill]:
         procedure = procedures.setdefault(shape, Procedure(patterns={}, steps=steps, search=search))
         procedure.patterns[pattern] = procedure.patterns.get(pattern, 0) + 1
         sources[shape].append(win)
-    return [_skill(procedure, sources[shape]) for shape, procedure in procedures.items()]
+    return [
+        _skill(procedure, sources[shape])
+        for shape, procedure in procedures.items()
+        if not all(_outvoted(procedure, win.goal, procedures.values()) for win in sources[shape])
+    ]
+
+
+def _outvoted(procedure: Procedure, goal: str, others: Iterable[Procedure]) -> bool:
+    """Another way won goals of this wording twice as often, so this one was a fluke or a detour."""
+    return max(fit(goal, other)[0] for other in others) >= 2 * max(1, fit(goal, procedure)[0])
 
 
 def _search_forms(wins: Sequence[Episode]) -> list[str]:
@@ -93,21 +103,20 @@ def _pool_kinds(into: Sequence[KeyStep], more: Sequence[KeyStep]) -> None:
 
 
 def _skill(procedure: Procedure, wins: Sequence[Episode]) -> Skill:
-    goals = [_lettered(pattern) for pattern, _ in Counter(procedure.patterns).most_common()]
-    content = f"Do in order: {'; '.join(map(_spelt, procedure.steps))}."
+    patterns = [pattern for pattern, _ in Counter(procedure.patterns).most_common()]
+    # In plain words, a pattern lies nearer to its goals for the embedding model than with letters.
+    when = "; or: ".join(BLANK.sub("something", pattern) for pattern in patterns)
+    goal = BLANK.sub(lambda blank: _letter(int(blank[1])), patterns[0])
+    content = f"To {goal}, do in order: {'; '.join(map(_spelt, procedure.steps))}."
     if procedure.search:
         content += f" When the next of these is not possible, look around with: {', '.join(procedure.search)}."
     title = ", then ".join(step.form.partition(" ")[0] for step in procedure.steps).capitalize()
     sources = tuple(win.id for win in wins)
-    return Skill(title, "; or: ".join(goals), content, PROCEDURE, procedure.model_dump(), len(wins), sources)
+    return Skill(title, when, content, PROCEDURE, procedure.model_dump(), len(wins), sources)
 
 
 def _letter(slot: int) -> str:
     return "XYZ"[slot] if slot < 3 else f"X{slot}_"
-
-
-def _lettered(pattern: str) -> str:
-    return pattern.format(*map(_letter, range(pattern.count("{"))))
 
 
 def _spelt(step: KeyStep) -> str:

@@ -42,6 +42,10 @@ class Searcher:
         leads = {place for thing, place in self._seen_at.items() if thing not in in_reach and _wants(plan, step, thing)}
         chances = self._chances(plan, step)
         still_to_find = any(argument.slot is not None and not plan.is_bound(argument) for argument in step.arguments)
+        if not (plan.proven or still_to_find):
+            # A guessed plan is not worth a search beyond the places where its step is known to work.
+            ways = [way for way in ways if way.place in leads or kind_of(way.place) in chances]
+            ways = [way for way in ways if not self._tries[way.text]]
 
         def promise(way: Command) -> float:
             if way.place in leads:

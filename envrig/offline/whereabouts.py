@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from envrig.core.records import Episode
 from envrig.core.skill import Skill
-from envrig.offline.commands import kind_of, moves_of, parse
+from envrig.offline.commands import first_listed, kind_of, moves_of
 from envrig.offline.knowledge import WHEREABOUTS, Whereabouts
 
 # A place never seen counts as if it had been searched twice, with this chance.
@@ -24,10 +24,9 @@ class Survey:
 def survey(episodes: Sequence[Episode]) -> Survey:
     result = Survey()
     for episode in episodes:
-        moves = moves_of(episode)
         # Only first sightings count: after that, the agent may have moved the thing itself.
-        known = {thing for move in moves[:1] for text in move.before for thing in parse(text).things}
-        for move in moves:
+        known = {thing for command in first_listed(episode) for thing in command.things}
+        for move in moves_of(episode):
             result.visited.add(move.command.place)
             for command in move.opened:
                 for thing in command.things[:1]:

@@ -74,9 +74,9 @@ class Pool:
 
     def dispatch(self) -> None:
         while self._suspects and len(self._workers) < self._size:
-            worker = self._start()
-            worker.isolating = True
-            self._assign(worker, *self._suspects.popleft())
+            alone = self._start()
+            alone.isolating = True
+            self._assign(alone, *self._suspects.popleft())
         # A lone lane gets a spare job, so that it need not wait for the parent between two quick ones.
         capacity = max(self._lanes, 2)
         while self._queued:

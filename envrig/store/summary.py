@@ -88,9 +88,9 @@ def _conclusions(figures: Figures, splits: list[str]) -> list[str]:
         for versus, name in (("none", "no skills"), ("original", "the equal-cost control")):
             if figure := figures.get((split, "reshaped", versus, "success")):
                 lines.append(f"{split}: against {name}, {_in_words(figure)}.")
-    for (split, arm, versus, metric), figure in figures.items():
-        if (versus, metric) == ("none", "success") and figure.value < 0 and not figure.within_noise:
-            lines.append(f"Warning: on {split}, the {arm} skills do worse than none. Read them before trusting a gain.")
+    for (where, arm, *compared), figure in figures.items():
+        if compared == ["none", "success"] and figure.value < 0 and not figure.within_noise:
+            lines.append(f"Warning: on {where}, the {arm} skills do worse than none. Read them before trusting a gain.")
     return lines
 
 
