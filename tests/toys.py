@@ -1,0 +1,203 @@
+"""Small environments, agents and stand-ins. They live in a module so that worker processes can import them."""
+
+import os
+import random
+import threading
+import time
+import zlib
+from dataclasses import dataclass
+
+import numpy as np
+
+from envrig import Action, Environment, Observation, Task, Tool, Verdict
+from envrig.offline.commands import words
+from envrig.running.jobs import Job
+
+
+class Counting(Environment):
+    """Count up to the number in the task's id, then submit."""
+
+    def tasks(self):
+        return [Task(f"to-{n}", f"count to {n}", "train" if n < 8 else "test") for n in range(1, 10)]
+
+    def tools(self):
+        return [Tool("do", "Type a command.", {"type": "object"})]
+
+    def reset(self, task_id, seed=0):
+        self.target, self.count, self.submitted, self.received = int(task_id[3:]), 0, False, []
+        return self._observation(f"Count to {self.target}.")
+
+    def step(self, action):
+        self.received.append(action)
+        self.count += {"up": 1, "down": -1}.get(str(action), 0)
+        self.submitted |= str(action) == "submit"
+        return self._observation(f"At {self.count}.")
+
+    def verdict(self):
+        won = self.submitted and self.count == self.target
+        return Verdict(won, float(won))
+
+    def state(self):
+        return {"count": self.count}
+
+    def _observation(self, text):
+        return Observation(text, ["down", "submit", "up"], done=self.submitted)
+
+
+class Faulty(Counting):
+    """Raises on the third action of one task, and kills its process in another."""
+
+    def step(self, action):
+        if self.target == 3 and len(self.received) == 2:
+            raise IndexError("the expert fell over")
+        if self.target == 4:
+            os._exit(7)
+        return super().step(action)
+
+
+class Touchy(Counting):
+    """Raises when used from another thread than its maker's, or while another instance is in use."""
+
+    busy = False
+
+    def __init__(self):
+        self.thread = threading.get_ident()
+
+    def step(self, action):
+        assert threading.get_ident() == self.thread and not Touchy.busy
+        Touchy.busy = True
+        time.sleep(0.005)
+        Touchy.busy = False
+        return super().step(action)
+
+
+class Archive(Environment):
+    """Shares no word with a household: find a document, stamp it if the goal says so, and send it to an office."""
+
+    PAPERS = ("red deed", "blue deed", "invoice", "permit", "ledger", "map")
+    OFFICES = ("registry", "treasury", "court")
+    ROOMS = ("attic", "cellar", "annex", "vault", "lobby", "chancery", *OFFICES)
+
+    def tasks(self):
+        return [self.task(f"{'train' if n < 18 else 'test'}-{n}") for n in range(36)]
+
+    def task(self, task_id):
+        rng = random.Random(task_id)
+        paper, office, official = rng.choice(self.PAPERS), rng.choice(self.OFFICES), rng.random() < 0.5
+        return Task(task_id, f"get the {'certified ' * official}{paper} to the {office}", task_id.split("-")[0])
+
+    def tools(self):
+        return [Tool("do", "Type a command.", {"type": "object"})]
+
+    def reset(self, task_id, seed=0):
+        rng = random.Random(task_id + "papers")
+        self.goal, self.here, self.held, self.stamped = self.task(task_id).goal, None, None, set()
+        self.lying = {paper: rng.choice(self.ROOMS[:5]) for paper in self.PAPERS}
+        return self._observation(f"Please {self.goal}.")
+
+    def step(self, action):
+        self._commands().get(str(action), lambda: None)()
+        return self._observation(f"Around you: {', '.join(p for p, room in self.lying.items() if room == self.here)}.")
+
+    def verdict(self):
+        won = any(
+            self.goal.endswith(f" {paper} to the {room}") and ("certified" not in self.goal or paper in self.stamped)
+            for paper, room in self.lying.items()
+        )
+        return Verdict(won, float(won))
+
+    def _commands(self):
+        def hold(paper):
+            self.held, self.lying[paper] = paper, None
+
+        def leave():
+            self.lying[self.held], self.held = self.here, None
+
+        commands = {f"enter {room}": lambda room=room: setattr(self, "here", room) for room in self.ROOMS}
+        commands.pop(f"enter {self.here}", None)
+        if self.held:
+            commands[f"file {self.held} in {self.here}"] = leave
+            if self.here == "chancery":
+                commands[f"stamp {self.held} at chancery"] = lambda: self.stamped.add(self.held)
+        elif self.here:
+            commands |= {f"fetch {p}": lambda p=p: hold(p) for p, room in self.lying.items() if room == self.here}
+        return commands | {"whistle": lambda: None}
+
+    def _observation(self, text):
+        return Observation(text, sorted(self._commands()), done=self.verdict().success)
+
+
+class Scripted:
+    def __init__(self, *commands):
+        self.commands = commands
+
+    def play(self, session):
+        for command in self.commands:
+            session.step(command)
+
+
+class Counter:
+    """Always wins a Counting task."""
+
+    def play(self, session):
+        while not session.done:
+            for command in ["up"] * int(session.goal.split()[-1]) + ["submit"]:
+                session.step(command)
+
+
+class Guesser:
+    def play(self, session):
+        rng = random.Random(session.seed)
+        while not session.done:
+            session.step(rng.choice(["up", "up", "submit"]))
+
+
+class Asker:
+    """Does what a model says."""
+
+    def play(self, session):
+        while not session.done:
+            session.step(Action.do(session.ask({"goal": session.goal, "text": session.observation.text})["command"]))
+
+
+@dataclass(frozen=True)
+class Echo(Job):
+    """Asks the model once, and returns the reply."""
+
+    word: str
+
+    @property
+    def id(self):
+        return self.word
+
+    def run(self, env, ask):
+        return ask({"word": self.word})
+
+
+class InlineRunner:
+    """Runs jobs in this process, for tests of what the jobs do."""
+
+    def __init__(self, env):
+        self.env, self.jobs = env, []
+
+    def run(self, jobs):
+        self.jobs += jobs
+        return [job.run(self.env, None) for job in jobs]
+
+    def drive(self, plans):
+        for plan in plans:
+            results = None
+            while True:
+                try:
+                    results = self.run(plan.send(results))
+                except StopIteration:
+                    break
+
+
+def bag_of_words(texts):
+    """A stand-in for the embedding model, where a test is not about it."""
+    vectors = np.zeros((len(texts), 256), dtype=np.float32)
+    for row, text in enumerate(texts):
+        for word in words(text):
+            vectors[row, zlib.crc32(word.encode()) % 256] += 1
+    return vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
