@@ -28,7 +28,7 @@ miner:
   max_replays: 300     # per arm and task, to cut a win down to what it needed
 
 retrieval:
-  top_k: 5             # skills of each kind, per task
+  top_k: 8             # skills of each kind, per task
 
 embedding:
   model: sentence-transformers/all-MiniLM-L6-v2   # a hub name or a folder

@@ -78,7 +78,7 @@ class MinerParams(_Section):
 
 
 class RetrievalParams(_Section):
-    top_k: Count = 5
+    top_k: Count = 8
 
 
 class EmbeddingParams(_Section):

@@ -4,11 +4,14 @@ import hashlib
 import json
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from pydantic import ValidationError
+
 from envrig.core.interface import Task
-from envrig.errors import EnvrigError
+from envrig.errors import EnvrigError, explain
 
 from .facts import Facts
 from .game import Game
@@ -31,7 +34,6 @@ class GameFile:
     path: Path
     task: Task
     sections: dict[str, str]
-    solvable: bool
 
     def game(self) -> Game:
         """The game for the native engine."""
@@ -39,7 +41,7 @@ class GameFile:
             rules = read_domain(self.sections["pddl_domain"])
             facts, goal = read_problem(self.sections["pddl_problem"])
             names = name_entities({entity for fact in facts for entity in fact[1:]})
-            game = Game(Facts(facts), names, goal, read_grammar(self.sections["grammar"]), rules)
+            game = Game(Facts(facts), names, goal, read_grammar(self.sections["grammar"], rules.actions), rules)
             if len(game.start.of("atlocation")) != 1:
                 raise ValueError("it must place exactly one agent")
             Narrator(game.wording, names, game.start).say("#intro#", {})
@@ -50,9 +52,15 @@ class GameFile:
             ) from error
         except KeyError as error:
             raise _broken(self.path, f"its grammar lacks {error}") from error
+        except ValidationError as error:
+            raise _broken(self.path, f"in its grammar, {explain(error)}") from error
         except (ValueError, RecursionError) as error:
             raise _broken(self.path, str(error)) from error
         return game
+
+
+class _UnsolvableError(EnvrigError):
+    pass
 
 
 class GameFolder:
@@ -77,8 +85,9 @@ class GameFolder:
         for split in self._splits:
             for path in sorted(self._paths(split)):
                 task_id = path.parent.relative_to(self._root).as_posix()
-                if "movable" not in task_id and "Sliced" not in task_id and (file := self.read(task_id)).solvable:
-                    yield file
+                if "movable" not in task_id and "Sliced" not in task_id:
+                    with suppress(_UnsolvableError):
+                        yield self.read(task_id)
 
     def read(self, task_id: str) -> GameFile:
         path = self._root / task_id / GAME_FILE
@@ -90,16 +99,22 @@ class GameFolder:
             content = json.loads(path.read_bytes())
         except (ValueError, RecursionError) as error:
             raise _broken(path, f"it is not valid JSON ({error})") from error
+        if not isinstance(content, dict):
+            raise _broken(path, "it is not a JSON object")
+        if content.get("solvable") is False:
+            raise _UnsolvableError(f"{path} is marked as not solvable.")
         for section in _SECTIONS:
-            if not (isinstance(content, dict) and isinstance(content.get(section), str)):
+            if not isinstance(content.get(section), str):
                 raise _broken(path, f"it has no text under '{section}'")
         sections = {section: content[section] for section in _SECTIONS}
+        if "solvable" not in content:
+            raise _UnsolvableError(f"{path} is not marked as solvable.")
         goal = _GOAL_SENTENCE.search(sections["grammar"])
         if not goal:
             raise _broken(path, "its grammar has no sentence 'Your task is to: ...'")
         version = hashlib.sha256("".join(sections.values()).encode(errors="replace")).hexdigest()[:20]
         task = Task(task_id, goal[1], task_id.split("/")[0], version)
-        return GameFile(path, task, sections, bool(content.get("solvable")))
+        return GameFile(path, task, sections)
 
     def _paths(self, split: str) -> Iterator[Path]:
         return self._root.glob(f"{split}/*/*/{GAME_FILE}")

@@ -27,6 +27,12 @@ class Rules:
     has_help: bool = True
     washers: tuple[str, ...] = ("sinktype", "sinkbasintype")
 
+    @property
+    def actions(self) -> list[str]:
+        handling = ("open", "close", "pickup", "put", "clean", "heat", "cool", "toggle", "slice", "examine")
+        others = ["gotolocation", "examinereceptacle", "look", "inventory"] + ["help"] * self.has_help
+        return [verb + "object" for verb in handling] + others
+
 
 @dataclass(frozen=True)
 class Game:

@@ -12,8 +12,11 @@ from .facts import Fact, Facts
 from .furnishings import BATHROOM, BEDROOM, KITCHEN, LIVING_ROOM, OPENABLE, QUALITIES, RoomType, wording_for
 from .game import Game, Goal, Rules
 
+_Furniture = dict[str, list[str]]  # the pieces of each kind
+
+_ROOMS = 30  # of each type
 # Each split's size, and the numbers of its rooms. valid_unseen has rooms of its own.
-_SPLITS = {"train": (300, range(20)), "valid_seen": (60, range(20)), "valid_unseen": (60, range(20, 30))}
+_SPLITS = {"train": (300, range(20)), "valid_seen": (60, range(20)), "valid_unseen": (60, range(20, _ROOMS))}
 
 
 @dataclass(frozen=True)
@@ -71,6 +74,7 @@ class Households:
 
     def __init__(self, seed: int) -> None:
         self._seed = seed
+        self._rooms: dict[int, list[_Furniture]] = {}
         self._ids = {
             f"{split}/{_TYPES[number % len(_TYPES)].name}-{number:03}": (split, _TYPES[number % len(_TYPES)])
             for split, (size, _) in _SPLITS.items()
@@ -86,7 +90,7 @@ class Households:
         split, task_type = self._ids[task_id]
         rng = random.Random(seed_from(self._seed, task_id))
         room_type = rng.choice(task_type.rooms)
-        furniture = self._furnish(room_type, rng.choice(_SPLITS[split][1]))
+        furniture = self._rooms_of(room_type)[rng.choice(_SPLITS[split][1])]
         # Where each thing can lie in this room; a task needs one kind of place to start from and another to end.
         homes = {thing: [k for k in kinds.split() if k in furniture] for thing, kinds in room_type.things.items()}
         fitting = QUALITIES[task_type.quality].split() if task_type.quality else list(homes)
@@ -107,13 +111,19 @@ class Households:
         sentence = rng.choice(task_type.phrasings).format(thing=thing, place=place)
         return Generated(Task(task_id, sentence, split, str(self._seed)), facts, _goal(task_type, thing, place))
 
-    def _furnish(self, room_type: RoomType, room: int) -> dict[str, list[str]]:
-        rng = random.Random(seed_from(self._seed, list(room_type.furniture), room))
-        counts = {kind: rng.randint(*limits) for kind, limits in room_type.furniture.items()}
-        return {kind: [f"{kind} {n}" for n in range(1, count + 1)] for kind, count in counts.items() if count}
+    def _rooms_of(self, room_type: RoomType) -> list[_Furniture]:
+        """Rooms that all differ, so that none of the held-out ones is also met in training."""
+        rooms = self._rooms.setdefault(id(room_type), [])
+        rng = random.Random(seed_from(self._seed, list(room_type.furniture)))
+        while len(rooms) < _ROOMS:
+            counts = {kind: rng.randint(*limits) for kind, limits in room_type.furniture.items()}
+            room = {kind: [f"{kind} {n}" for n in range(1, count + 1)] for kind, count in counts.items() if count}
+            if room not in rooms:
+                rooms.append(room)
+        return rooms
 
 
-def _room_facts(furniture: dict[str, list[str]], homes: dict[str, list[str]]) -> list[Fact]:
+def _room_facts(furniture: _Furniture, homes: dict[str, list[str]]) -> list[Fact]:
     facts: list[Fact] = [("atlocation", "agent", "doorway")]
     facts += [("cancontain", f"{kind}type", f"{thing}type") for thing, kinds in homes.items() for kind in kinds]
     for kind, pieces in furniture.items():

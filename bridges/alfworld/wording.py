@@ -4,17 +4,20 @@ A rule's text mixes literals with `#other rule#`, `{expression}` and `[{item | q
 each solution of the query. The first rule whose condition has a solution applies.
 """
 
-import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import lru_cache
+
+from pydantic import TypeAdapter
 
 from .facts import Bindings, Fact, Facts
 
 _BLOCK = re.compile(r'grammar\s*::\s*"""(.*?)"""', re.DOTALL)
 _ACTION = re.compile(r'action\s+(\w+)\s*\{\s*template\s*::\s*"([^"]*)"\s*;\s*feedback\s*::\s*"([^"]*)"')
 _SYMBOL = re.compile(r"\[\{(?P<item>[^|{}]+)\|(?P<query>[^{}]+)\}\]|\{(?P<expression>[^{}]+)\}|#(?P<rule>[^#]+)#")
+_RULE = re.compile(r"#([^#]+)#")
+_RULES = TypeAdapter(dict[str, list[dict[str, str]]])
 _ATOM = re.compile(r"(\w+)\(([^)]*)\)")
 _TERM = re.compile(r"'([^']*)'|(\w+)(?:\.(\w+))?")
 _ARTICLES = {"indefinite": "a", "definite": "the"}
@@ -29,14 +32,18 @@ class Wording:
     feedback: dict[str, str]
 
 
-def read_grammar(grammar: str) -> Wording:
-    rules = {name: options for block in _BLOCK.findall(grammar) for name, options in json.loads(block).items()}
-    actions = _ACTION.findall(grammar)
-    return Wording(
-        rules,
-        {name.lower(): command for name, command, _ in actions},
-        {name.lower(): feedback for name, _, feedback in actions},
-    )
+def read_grammar(grammar: str, needed: Iterable[str]) -> Wording:
+    """Raises KeyError for one of the `needed` actions, or a rule that is referred to, that the grammar lacks."""
+    rules = {}
+    for block in _BLOCK.findall(grammar):
+        rules |= _RULES.validate_json(block)
+    actions = {name.lower(): texts for name, *texts in _ACTION.findall(grammar)}
+    feedback = {name: actions[name][1] for name in needed}
+    for text in ("#intro#", *feedback.values(), *(option["rhs"] for options in rules.values() for option in options)):
+        for rule in _RULE.findall(text):
+            if rule not in rules:
+                raise KeyError(rule)
+    return Wording(rules, {name: actions[name][0] for name in feedback}, feedback)
 
 
 class Narrator:

@@ -76,10 +76,11 @@ def plans_for(goal: str, procedures: Sequence[Procedure]) -> list[Plan]:
 def fit(goal: str, procedure: Procedure) -> tuple[int, dict[int, frozenset[str]]]:
     """The wins on this very wording, and the words that may fill each blank."""
     spoken = words(goal)
-    # Where no pattern lines up, a blank may be any word of the goal that the patterns don't account for.
+    # Where no pattern lines up, the blanks are among the words that the patterns don't account for, in their order.
     unexplained = content_words(goal).difference(*map(words, procedure.patterns))
-    slots = {argument.slot for step in procedure.steps for argument in step.arguments if argument.slot is not None}
-    best = 0, dict.fromkeys(slots, unexplained)
+    spare = [word for word in spoken if word in unexplained]
+    count = len(BLANK.findall(next(iter(procedure.patterns))))
+    best = 0, {slot: frozenset(spare[slot : len(spare) - count + slot + 1]) for slot in range(count)}
     for pattern, wins in procedure.patterns.items():
         parts = pattern.split()
         expression = " ".join("(.+?)" if BLANK.fullmatch(part) else re.escape(part) for part in parts)

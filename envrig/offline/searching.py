@@ -44,8 +44,9 @@ class Searcher:
         still_to_find = any(argument.slot is not None and not plan.is_bound(argument) for argument in step.arguments)
         if not (plan.proven or still_to_find):
             # A guessed plan is not worth a search beyond the places where its step is known to work.
-            ways = [way for way in ways if way.place in leads or kind_of(way.place) in chances]
-            ways = [way for way in ways if not self._tries[way.text]]
+            known = [way for way in ways if way.place in leads or kind_of(way.place) in chances]
+            named = [way for way in ways if _wants(plan, step, way.place)]
+            ways = [way for way in known + named if not self._tries[way.text]]
 
         def promise(way: Command) -> float:
             if way.place in leads:
