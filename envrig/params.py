@@ -1,11 +1,12 @@
 """The settings of an experiment, as `params.yaml` holds them."""
 
+from collections.abc import Iterator
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
 
 from envrig.errors import EnvrigError, explain, suggest
-from envrig.plugins import bridge_options
+from envrig.plugins import bridge_class, bridge_options
 
 Count = Annotated[int, Field(ge=1, le=1_000_000, strict=True)]
 CountOrZero = Annotated[int, Field(ge=0, le=1_000_000, strict=True)]
@@ -25,7 +26,10 @@ class _Section(BaseModel):
             raise ValueError("expected lines of the form `key: value`, with a blank after the colon")
         for key in given:
             if key not in cls.model_fields and key not in (known := cls._known_keys(given)):
-                raise ValueError(f"unknown param '{key}'. {suggest(str(key), known)}")
+                # A key may be spelt right and stand in the wrong section.
+                elsewhere = [path for path in _all_keys() if path.rpartition(".")[2] == key]
+                hint = f"Did you mean '{elsewhere[0]}'?" if elsewhere else suggest(str(key), known)
+                raise ValueError(f"unknown param '{key}'. {hint}")
         return given
 
 
@@ -45,6 +49,12 @@ class EnvParams(_Section):
     @classmethod
     def _known_keys(cls, given: dict[str, Any]) -> list[str]:
         return [*cls.model_fields, *bridge_options(str(given.get("bridge", cls.model_fields["bridge"].default)))]
+
+    @field_validator("bridge")
+    @classmethod
+    def _installed(cls, bridge: str) -> str:
+        bridge_class(bridge)
+        return bridge
 
     @field_validator("eval_splits", mode="before")
     @classmethod
@@ -109,3 +119,9 @@ class Params(_Section):
             return cls.model_validate(given)
         except ValidationError as error:
             raise EnvrigError(f"{source}: {explain(error)}") from error
+
+
+def _all_keys() -> Iterator[str]:
+    for name, field in Params.model_fields.items():
+        inner = type(field.default).model_fields if isinstance(field.default, _Section) else ()
+        yield from (name, *(f"{name}.{key}" for key in inner))

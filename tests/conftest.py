@@ -1,7 +1,9 @@
 import os
+import shutil
 from pathlib import Path
 
 import pytest
+from experiments import SMALL, call
 from hypothesis import settings
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
@@ -22,3 +24,16 @@ def older_games(real_games):
     if not (real_games / "older-wording").is_dir():
         pytest.skip("needs games of ALFWorld's earlier release, in alfworld/older-wording/ under ENVRIG_TEST_DATA")
     return real_games / "older-wording"
+
+
+@pytest.fixture(scope="session")
+def first_run(tmp_path_factory):
+    """A small finished experiment, and the output of its run. Tests that change it take a copy."""
+    folder = tmp_path_factory.mktemp("first") / "my experiment"
+    call(folder.parent, "envrig", "init", folder.name)
+    return folder, call(folder, "envrig", "run", *SMALL)
+
+
+@pytest.fixture
+def experiment(first_run, tmp_path):
+    return shutil.copytree(first_run[0], tmp_path / "copied experiment")

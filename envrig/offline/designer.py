@@ -56,12 +56,12 @@ def _easier(brief: Brief, cluster: _Findings) -> Iterator[Idea]:
             yield [layer for layer in layers if layer is not dropped], "With less help, the agent sometimes fails."
         return
     focus = _focus(brief, cluster, 0 if brief.attempts else _COMMON)
-    stages = list(_head_starts(_played(brief), focus))
+    stages: list[Stage | None] = list(_head_starts(_played(brief), focus))
     if not brief.attempts and cluster.share(found.LOST, found.IGNORED, found.UNFINISHED) < _USUAL:
         yield [focus.contract()], "With the stray commands gone, the agent sometimes wins."
     # What was missing may be another kind of step or more of the same, so try with a gate and without in turn.
     gates = [focus.gated_verbs, [] if focus.gated_verbs else focus.undo_verbs]
-    for stage in (*stages, None):
+    for stage in stages or [None]:
         for gated in gates[:: -1 if len(brief.attempts) % 2 else 1]:
             layers_with_stage = [stage, replace(focus, gated_verbs=gated).contract()]
             yield layers_with_stage, "From its own furthest point, with fewer ways to stray, the agent sometimes wins."

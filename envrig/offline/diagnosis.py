@@ -59,9 +59,8 @@ def on_target(move: Move, targets: frozenset[str]) -> bool:
 
 
 def _discoveries(episode: Episode) -> Iterator[Move]:
-    """Moves after which a thing could be acted on that had never been mentioned."""
-    assert episode.opening and episode.opening.env_observation
-    told = episode.opening.env_observation.text.lower()
+    """Moves after which a thing could be acted on that no earlier move had mentioned."""
+    told = ""
     known = {thing for command in first_listed(episode) for thing in command.things}
     for move in moves_of(episode):
         things = {thing for command in move.opened for thing in command.things}

@@ -1,20 +1,23 @@
 """A procedure, fitted to the goal at hand."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 from envrig.offline.commands import Command, content_words, kind_of, names, words
 from envrig.offline.knowledge import BLANK, Argument, KeyStep, Procedure
+
+_IMPLIED, _SHORTENED, _REMOTE = range(3)  # kinds of guess, the best first
 
 
 class Plan:
     """Tracks which step is next, and which things the goal's words have turned out to mean."""
 
-    def __init__(self, procedure: Procedure, blanks: dict[int, frozenset[str]], proven: bool) -> None:
+    def __init__(self, procedure: Procedure, blanks: Sequence[str], proven: bool) -> None:
         self.proven = proven
         self.search_forms = frozenset(procedure.search)
         self._steps = procedure.steps
-        self._blanks = blanks
+        self._blanks = [frozenset(blank.split()) for blank in blanks]
         self._bound: dict[tuple[int, int], str] = {}
         self._position = 0
 
@@ -59,34 +62,52 @@ class Plan:
             self.advance(command)
 
 
-def plans_for(goal: str, procedures: Sequence[Procedure]) -> list[Plan]:
-    """One plan per procedure, in the order to try them.
+class Fit(NamedTuple):
+    """How a goal lines up with a pattern: the words that they share, the pattern's wins, and what fills each blank."""
 
-    First come those with most wins on goals worded like this one, then those that ask for nothing that the goal
-    does not mention, and then the rest in the order given.
-    """
-    ranked = []
-    for procedure in procedures:
-        wins, blanks = fit(goal, procedure)
-        implied = any(content_words(BLANK.sub("", pattern)) <= content_words(goal) for pattern in procedure.patterns)
-        ranked.append(((-wins, not implied), Plan(procedure, blanks, proven=wins > 0)))
-    return [plan for _, plan in sorted(ranked, key=lambda entry: entry[0])]
+    shared_words: int
+    wins: int
+    blanks: list[str]
 
 
-def fit(goal: str, procedure: Procedure) -> tuple[int, dict[int, frozenset[str]]]:
-    """The wins on this very wording, and the words that may fill each blank."""
-    spoken = words(goal)
-    # Where no pattern lines up, the blanks are among the words that the patterns don't account for, in their order.
-    unexplained = content_words(goal).difference(*map(words, procedure.patterns))
-    spare = [word for word in spoken if word in unexplained]
-    count = len(BLANK.findall(next(iter(procedure.patterns))))
-    best = 0, {slot: frozenset(spare[slot : len(spare) - count + slot + 1]) for slot in range(count)}
+def fits(goal: str, procedure: Procedure) -> Iterator[Fit]:
     for pattern, wins in procedure.patterns.items():
         parts = pattern.split()
         expression = " ".join("(.+?)" if BLANK.fullmatch(part) else re.escape(part) for part in parts)
-        if match := re.fullmatch(expression, " ".join(spoken)):
-            filled = zip(BLANK.findall(pattern), match.groups(), strict=True)
-            # A blank that swallows extra words may have swallowed part of the instruction.
-            lined_up = wins * (len(parts) == len(spoken)), {int(slot): frozenset(text.split()) for slot, text in filled}
-            best = lined_up if lined_up[0] >= best[0] else best
-    return best
+        if match := re.fullmatch(expression, " ".join(words(goal))):
+            yield Fit(len(parts) - len(match.groups()), wins, list(match.groups()))
+
+
+def plans_for(goal: str, procedures: Sequence[Procedure]) -> list[Plan]:
+    """One plan per procedure, in the order to try them.
+
+    First come those that won goals worded like this one, then those that ask for nothing that the goal does not
+    mention, and then the rest in the order given.
+    """
+    ranked = []
+    for procedure in procedures:
+        fit = max(fits(goal, procedure), default=None) or Fit(0, 0, _guess_blanks(goal, procedure))
+        implied = any(content_words(BLANK.sub("", pattern)) <= content_words(goal) for pattern in procedure.patterns)
+        rank = (-fit.shared_words, -fit.wins, _IMPLIED if implied else _REMOTE)
+        ranked.append((rank, Plan(procedure, fit.blanks, proven=fit.wins > 0)))
+    for procedure in _bare_ends(procedures):
+        ranked.append(((0, 0, _SHORTENED), Plan(procedure, _guess_blanks(goal, procedure), proven=False)))
+    return [plan for _, plan in sorted(ranked, key=lambda entry: entry[0])]
+
+
+def _bare_ends(procedures: Sequence[Procedure]) -> Iterator[Procedure]:
+    """Procedures without their middle steps, since the goal may be a simpler one than any that was won."""
+    known = {tuple(step.form for step in procedure.steps) for procedure in procedures}
+    for procedure in procedures:
+        ends = [procedure.steps[0], procedure.steps[-1]]
+        if len(procedure.steps) > 2 and (forms := (ends[0].form, ends[1].form)) not in known:
+            known.add(forms)
+            yield procedure.model_copy(update={"steps": ends})
+
+
+def _guess_blanks(goal: str, procedure: Procedure) -> list[str]:
+    """For each blank, the words that may fill it: those that the patterns don't account for, kept in their order."""
+    unexplained = content_words(goal).difference(*map(words, procedure.patterns))
+    spare = [word for word in words(goal) if word in unexplained]
+    count = len(BLANK.findall(next(iter(procedure.patterns))))
+    return [" ".join(spare[slot : len(spare) - count + slot + 1]) for slot in range(count)]

@@ -8,7 +8,7 @@ from envrig.core.records import Episode
 from envrig.core.skill import Skill
 from envrig.offline.commands import Command, content_words, moves_of, names, words
 from envrig.offline.knowledge import BLANK, PROCEDURE, Argument, KeyStep, Procedure
-from envrig.offline.plans import fit
+from envrig.offline.plans import fits
 
 Position = tuple[str, int]  # a form, and which of its things
 
@@ -33,13 +33,19 @@ def procedure_skills(wins: Sequence[Episode]) -> list[Skill]:
     return [
         _skill(procedure, sources[shape])
         for shape, procedure in procedures.items()
-        if not all(_outvoted(procedure, win.goal, procedures.values()) for win in sources[shape])
+        if not all(_outvoted(procedure, win, procedures.values()) for win in sources[shape])
     ]
 
 
-def _outvoted(procedure: Procedure, goal: str, others: Iterable[Procedure]) -> bool:
-    """Another way won goals of this wording twice as often, so this one was a fluke or a detour."""
-    return max(fit(goal, other)[0] for other in others) >= 2 * max(1, fit(goal, procedure)[0])
+def _outvoted(procedure: Procedure, win: Episode, others: Iterable[Procedure]) -> bool:
+    """Another way won goals of this wording twice as often, so this win was a fluke or a detour."""
+    kinds = {kind for move in moves_of(win) for kind in move.command.kinds}
+
+    def votes(candidate: Procedure) -> int:
+        # A blank that holds more than a thing's name has swallowed part of the instruction.
+        return max((fit.wins for fit in fits(win.goal, candidate) if kinds.issuperset(fit.blanks)), default=0)
+
+    return max(map(votes, others)) >= 2 * max(1, votes(procedure))
 
 
 def _search_forms(wins: Sequence[Episode]) -> list[str]:

@@ -1,0 +1,38 @@
+"""Drive the real commands in a real experiment folder."""
+
+import json
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+ROOT = Path(__file__).parents[1]
+SMALL = ("-S", "env.train_tasks=8", "-S", "env.eval_tasks=12")
+# No git identity, as on a fresh machine.
+VARIABLES = os.environ | {
+    "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
+    "GIT_CONFIG_GLOBAL": os.devnull,
+    "GIT_CONFIG_NOSYSTEM": "1",
+}
+IDENTITY = {f"GIT_{who}_{what}": "test" for who in ("AUTHOR", "COMMITTER") for what in ("NAME", "EMAIL")}
+
+
+def call(folder, *command, check=True, **variables):
+    done = subprocess.run(command, cwd=folder, env=VARIABLES | variables, capture_output=True, text=True, timeout=900)
+    assert (done.returncode == 0) == check, done.stdout + done.stderr
+    assert "Traceback" not in done.stdout + done.stderr
+    return done
+
+
+def sql(folder, query, *options):
+    return json.loads(call(folder, "envrig", "sql", query, "--format", "json", *options).stdout)
+
+
+def stages_run(done):
+    return re.findall(r"Running stage '(\w+)'", done.stdout + done.stderr)
+
+
+def rollouts_run(done):
+    """How many rollouts each stage really played, by its closing line."""
+    return {stage: int(count) for stage, count in re.findall(r"^(\w+): (\d+) rollouts run", done.stderr, re.MULTILINE)}
