@@ -3,6 +3,7 @@
 import hashlib
 import importlib
 import json
+import sys
 from functools import cache
 from pathlib import Path
 
@@ -31,6 +32,22 @@ def source_digest(module_name: str) -> str:
 
 
 def code_version(cls: type) -> str:
-    """Changes with a class's source: its module for a user's own, and its whole package for one of ours."""
-    package, _, _ = cls.__module__.rpartition(".")
-    return source_digest(package if package.startswith("envrig.") else cls.__module__)
+    """Changes with the source of a class or its bases: a user's whole package, or one of our subpackages."""
+    homes = {_home_of(base.__module__) for base in getattr(cls, "__mro__", [cls])}
+    return digest([source_digest(home) for home in sorted(homes - sys.stdlib_module_names)])
+
+
+def _home_of(module: str) -> str:
+    parts = module.split(".")
+    depth = 1 if parts[0] != "envrig" else 3 if parts[1:2] == ["bridges"] else 2
+    return ".".join(parts[:depth])
+
+
+def data_digest(path: Path) -> str:
+    """A digest of a file, or of all files under a folder."""
+    contents = []
+    for file in sorted(path.rglob("*")) if path.is_dir() else [path]:
+        if file.is_file():
+            with file.open("rb") as stream:
+                contents.append((file.relative_to(path).as_posix(), hashlib.file_digest(stream, "sha256").hexdigest()))
+    return digest(contents)

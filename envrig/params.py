@@ -38,7 +38,7 @@ class EnvParams(_Section):
 
     model_config = ConfigDict(extra="allow")
 
-    bridge: str = "alfworld"
+    bridge: str
     data: str | None = None
     train_tasks: Count = 30
     dev_tasks: CountOrZero = 100
@@ -48,7 +48,7 @@ class EnvParams(_Section):
 
     @classmethod
     def _known_keys(cls, given: dict[str, Any]) -> list[str]:
-        return [*cls.model_fields, *bridge_options(str(given.get("bridge", cls.model_fields["bridge"].default)))]
+        return [*cls.model_fields, *(bridge_options(str(given["bridge"])) if "bridge" in given else ())]
 
     @field_validator("bridge")
     @classmethod
@@ -96,7 +96,7 @@ class EmbeddingParams(_Section):
 
 
 class Params(_Section):
-    env: EnvParams = EnvParams()
+    env: EnvParams
     seeds: list[CountOrZero] = Field([0], min_length=1)
     agent: AgentParams = AgentParams()
     baseline: BaselineParams = BaselineParams()
@@ -123,5 +123,5 @@ class Params(_Section):
 
 def _all_keys() -> Iterator[str]:
     for name, field in Params.model_fields.items():
-        inner = type(field.default).model_fields if isinstance(field.default, _Section) else ()
+        inner = getattr(field.annotation, "model_fields", ())
         yield from (name, *(f"{name}.{key}" for key in inner))

@@ -11,6 +11,7 @@ from ruamel.yaml import YAML
 
 from envrig.errors import EnvrigError, exit_on_error
 from envrig.experiment import layout
+from envrig.experiment.recovery import clear_wreckage
 from envrig.experiment.runs import QUIET_REPORT
 from envrig.experiment.tools import DVC, tool_environment
 from envrig.store.summary import print_summary
@@ -38,6 +39,7 @@ def reproduce_stage(stage: str) -> State[None]:
 def pipeline() -> State[None]:
     """Bring the experiment in the working directory up to date."""
     layout.require_experiment()
+    clear_wreckage()
     for stage in YAML(typ="safe").load(layout.PIPELINE)["stages"]:
         state = reproduce_stage(stage, return_state=True)
         if not state.is_completed():

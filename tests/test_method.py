@@ -26,13 +26,21 @@ TASKS = Counting().tasks()
 UP, SUBMIT = Action.do("up"), Action.do("submit")
 
 
+class Mending(Faulty):
+    def reset(self, task_id, seed=0):
+        self.wrecked = False
+        return super().reset(task_id, seed)
+
+
 def player(agent):
     return Player(Role("agent", f"toys:{agent}"), 10, "")
 
 
 @given(st.integers(1, 9), st.integers(0, 9))
 def test_training_dev_and_held_out_tasks_never_overlap(train_tasks, dev_tasks):
-    rows = select_tasks(Counting(), EnvParams(train_tasks=train_tasks, dev_tasks=dev_tasks, eval_tasks=1))
+    rows = select_tasks(
+        Counting(), EnvParams(bridge="toys:Counting", train_tasks=train_tasks, dev_tasks=dev_tasks, eval_tasks=1)
+    )
     assert len({row.task_id for row in rows}) == len(rows)
     expected = {"training": min(train_tasks, 7), "dev": min(dev_tasks, max(0, 7 - train_tasks)), "held-out": 1}
     assert Counter(row.role for row in rows) == Counter(expected)
@@ -40,7 +48,7 @@ def test_training_dev_and_held_out_tasks_never_overlap(train_tasks, dev_tasks):
 
 
 def test_scoring_dev_leaves_held_out_tasks_unseen():
-    params = EnvParams(train_tasks=3, eval_splits=["dev"])
+    params = EnvParams(bridge="toys:Counting", train_tasks=3, eval_splits=["dev"])
     rows = select_tasks(Counting(), params)
     assert {row.role for row in rows} == {"training", "dev"}
     assert [row.split for row in scored_tasks(rows, params)] == ["dev"] * 4
@@ -52,11 +60,11 @@ def test_scoring_dev_leaves_held_out_tasks_unseen():
 )
 def test_a_split_that_cannot_be_scored_is_refused(settings, message):
     with pytest.raises(EnvrigError, match=message):
-        select_tasks(Counting(), EnvParams(**settings))
+        select_tasks(Counting(), EnvParams(bridge="toys:Counting", **settings))
 
 
 def test_errors_enter_no_cluster_and_a_stage_of_nothing_else_fails():
-    runner = InlineRunner(Faulty())
+    runner = InlineRunner(Mending())
     rows = play_baseline(runner, player("Guesser"), AT, TASKS[:3], 20)
     _, failures = cluster_failures(runner, Role("designer", "offline"), bag_of_words, AT, rows)
     assert {row.outcome for row in rows} == {"success", "failure", "error"}
@@ -98,6 +106,8 @@ IDEAS = [
     ([forcing("'down'")], "rejected", "not shown to be solvable"),
     ([forcing("'up' if state['count'] < 2 else 'submit'")], "rejected", "trivial"),
     ([Stage(actions=[UP, UP, SUBMIT])], "refused", "won before the agent acted"),
+    ([Stage(actions=[UP, UP, SUBMIT]), Chain(task_id="to-2")], "refused", "won before the agent acted"),
+    ([Stage(actions=[Action.do("xyzzy")])], "rejected", "changed nothing"),
     ([Chain(task_id="to-9")], "refused", "no training task"),
     ([Stage(actions=[UP, UP])], "accepted", "of 20 rollouts won"),
     ([Stage(actions=[UP])], "never tried", ""),
@@ -130,21 +140,37 @@ def test_revisions_are_limited():
     assert len(validated(max_revisions=2)[1]) == 3
 
 
+def lost_once(runner, tasks):
+    return play_baseline(runner, replace(player("Counter"), max_steps=1), AT, tasks, 1)
+
+
 @given(st.integers(0, 60))
 def test_the_control_spends_exactly_and_takes_unsolved_tasks_first(budget):
     runner, tasks = InlineRunner(Counting()), TASKS[:3]
-    baseline = play_baseline(runner, player("Counter"), AT, tasks[:1], 1)
-    rows = play_control(runner, player("Guesser"), AT, tasks, baseline, budget)
-    assert len({row.episode_id for row in rows}) == len(rows) == budget
+    baseline = play_baseline(runner, player("Counter"), AT, tasks[:1], 1) + lost_once(runner, tasks[1:])
+    runner.jobs.clear()
+    rows = {row.episode_id: row for row in play_control(runner, player("Guesser"), AT, tasks, baseline, budget)}
+    assert len(rows) == len(runner.jobs) == budget
     solved = {"to-1"}
-    for row in rows:
+    for row in (rows[job.id] for job in runner.jobs):
         assert row.task_id not in solved or len(solved) == 3
         solved |= {row.task_id} if row.record.won else set()
 
 
-def test_once_all_are_solved_the_control_spreads_evenly():
-    rows = play_control(InlineRunner(Counting()), player("Counter"), AT, TASKS[:3], [], 11)
+def test_once_all_are_solved_the_control_spreads_evenly_over_the_tasks_that_work():
+    runner, tasks = InlineRunner(Mending()), [*TASKS[:2], *TASKS[4:5], TASKS[2]]
+    rows = play_control(
+        runner, player("Counter"), AT, tasks, play_baseline(runner, player("Counter"), AT, tasks, 1), 11
+    )
     assert sorted(Counter(row.task_id for row in rows).values()) == [3, 4, 4]
+
+
+@given(st.integers(1, 300))
+def test_a_control_that_counts_another_cost_spends_no_less_and_little_more(budget):
+    runner = InlineRunner(Counting())
+    baseline = play_baseline(runner, player("Guesser"), AT, TASKS[:3], 5)
+    rows = play_control(runner, player("Guesser"), AT, TASKS[:3], baseline, budget, lambda row: row.steps)
+    assert budget <= sum(row.steps for row in rows) < budget + 3 * 10
 
 
 def test_duplicates_fold_into_the_better_supported_skill_unless_their_data_differ():

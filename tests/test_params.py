@@ -17,8 +17,7 @@ def path(tmp_path):
 
 
 def test_the_template_holds_the_defaults(path):
-    defaults = Params()
-    assert load_params(path) == defaults.model_copy(update={"env": defaults.env.model_copy(update={"data": ""})})
+    assert load_params(path) == Params(env={"bridge": "alfworld", "data": ""})
 
 
 @pytest.mark.parametrize("name", ["dvc.yaml", "params.yaml", "prefect.yaml", "prefect.toml"])

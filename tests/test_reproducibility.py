@@ -15,7 +15,8 @@ pytestmark = pytest.mark.slow
 def all_rows(folder):
     tables = [row["table_name"] for row in sql(folder, "SELECT table_name FROM duckdb_tables()")]
     return {
-        table: sql(folder, f"SELECT COLUMNS(name -> name <> 'seconds') FROM {table} ORDER BY ALL") for table in tables
+        table: sql(folder, f"SELECT COLUMNS(lambda name: name <> 'seconds') FROM {table} ORDER BY ALL")
+        for table in tables
     }
 
 

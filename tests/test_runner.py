@@ -8,7 +8,7 @@ from pathlib import Path
 
 import psutil
 import pytest
-from toys import Counting, Echo, Faulty, Touchy
+from toys import Counting, Echo, Faulty, Signalling, Touchy
 
 from envrig import EnvrigError
 from envrig.method.rollouts import Player, Rollout
@@ -73,6 +73,17 @@ def test_only_the_guilty_episodes_become_errors_and_they_are_not_kept(journal):
     assert "the expert fell over" in rows[2].error
     assert "exit code 7" in rows[3].error
     assert [job.recall(journal) is None for job in jobs] == [row.outcome == "error" for row in rows]
+
+
+def test_an_environment_that_raised_is_not_used_again(journal):
+    jobs = rollouts("Counter")
+    with Runner(Faulty, journal) as runner:
+        assert [row.outcome for row in runner.run([jobs[2], jobs[0]])] == ["error", "success"]
+
+
+def test_a_lone_lane_runs_on_the_main_thread(journal):
+    with Runner(Signalling, journal) as runner:
+        assert runner.run(rollouts("Counter"))[0].outcome == "success"
 
 
 def test_episodes_overlap_while_they_wait_but_take_turns_in_the_environment(journal):

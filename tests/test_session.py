@@ -1,6 +1,6 @@
 from toys import Counter, Counting, Faulty, Scripted
 
-from envrig import play
+from envrig import Verdict, play
 
 
 class Agent:
@@ -54,3 +54,23 @@ def test_an_agents_crash_is_an_error_with_its_traceback():
     episode = play(Agent(lambda session: 1 / 0), Counting(), "to-1")
     assert episode.outcome == "error"
     assert "ZeroDivisionError" in episode.error
+
+
+def test_the_agent_shares_neither_its_luck_nor_the_record():
+    seeds = []
+
+    def meddling(session):
+        seeds.append(session.seed)
+        session.step("up").actions.clear()
+
+    episode = play(Agent(meddling), Counting(), "to-1", seed=7)
+    assert episode.steps[0].env_observation.actions == ["down", "submit", "up"]
+    assert seeds != [7]
+
+
+def test_a_score_that_is_no_number_is_the_graders_error():
+    class Dividing(Counting):
+        def verdict(self):
+            return Verdict(False, float("nan"))
+
+    assert "finite number" in play(Counter(), Dividing(), "to-1").error

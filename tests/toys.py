@@ -2,6 +2,7 @@
 
 import os
 import random
+import signal
 import threading
 import time
 import zlib
@@ -45,10 +46,14 @@ class Counting(Environment):
 
 
 class Faulty(Counting):
-    """Raises on the third action of one task, and kills its process in another."""
+    """Breaks for good on the third action of one task, and kills its process in another."""
+
+    wrecked = False
 
     def step(self, action):
+        assert not self.wrecked
         if self.target == 3 and len(self.received) == 2:
+            self.wrecked = True
             raise IndexError("the expert fell over")
         if self.target == 4:
             os._exit(7)
@@ -69,6 +74,12 @@ class Touchy(Counting):
         time.sleep(0.005)
         Touchy.busy = False
         return super().step(action)
+
+
+class Signalling(Counting):
+    def reset(self, task_id, seed=0):
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)  # works on the main thread only
+        return super().reset(task_id, seed)
 
 
 class Archive(Environment):
@@ -185,13 +196,15 @@ class InlineRunner:
         return [job.run(self.env, None) for job in jobs]
 
     def drive(self, plans):
-        for plan in plans:
-            results = None
+        return [self._finish(plan) for plan in plans]
+
+    def _finish(self, plan):
+        results = None
+        try:
             while True:
-                try:
-                    results = self.run(plan.send(results))
-                except StopIteration:
-                    break
+                results = self.run(plan.send(results))
+        except StopIteration as stop:
+            return stop.value
 
 
 def bag_of_words(texts):

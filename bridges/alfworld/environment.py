@@ -44,7 +44,8 @@ class AlfWorld(Environment):
             GameFolder(Path(data).expanduser()) if data else Households(generator_seed)
         )
         self._official = engine == "official"
-        self._read: Callable[[str], GameFile | Generated] = lru_cache(maxsize=256)(self._games.read)
+        read: Callable[[str], GameFile | Generated] = self._games.read
+        self._read = lru_cache(maxsize=256)(read)
         self._native_engine = lru_cache(maxsize=16)(lambda task_id: NativeEngine(self._read(task_id).game()))
         self._engine: NativeEngine | OfficialEngine | None = None
 

@@ -34,7 +34,7 @@ class Wording:
 
 def read_grammar(grammar: str, needed: Iterable[str]) -> Wording:
     """Raises KeyError for one of the `needed` actions, or a rule that is referred to, that the grammar lacks."""
-    rules = {}
+    rules: dict[str, list[dict[str, str]]] = {}
     for block in _BLOCK.findall(grammar):
         rules |= _RULES.validate_json(block)
     actions = {name.lower(): texts for name, *texts in _ACTION.findall(grammar)}

@@ -1,9 +1,10 @@
 """What an environment is."""
 
 import json
+import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 from pydantic import ConfigDict
 
@@ -94,6 +95,10 @@ class Verdict:
     score: float
     parts: tuple["Verdict", ...] = ()
 
+    def __post_init__(self) -> None:
+        if not math.isfinite(self.score):
+            raise ValueError(f"a verdict's score must be a finite number, not {self.score}")
+
 
 class Environment(ABC):
     """Tasks, the tools to attempt them, and a verifier.
@@ -102,7 +107,7 @@ class Environment(ABC):
         replays_exactly: The same task, seed and actions always give the same observations.
     """
 
-    replays_exactly: ClassVar[bool] = True
+    replays_exactly: bool = True
 
     @abstractmethod
     def tasks(self) -> list[Task]:

@@ -63,6 +63,11 @@ class Episode:
         return self.outcome == "success"
 
     @property
+    def parts_won(self) -> list[bool]:
+        """Whether each task passed: one entry, or more under a Chain."""
+        return [part.success for part in self.verdict.parts or [self.verdict]] if self.verdict else []
+
+    @property
     def graded(self) -> bool:
         return self.verdict is not None
 
@@ -74,4 +79,4 @@ class Episode:
     @property
     def changed(self) -> bool:
         """Whether any layer made a difference."""
-        return any(step.changed_by for step in (self.opening, *self.steps) if step)
+        return any(step.changed_by for step in (self.opening, *self.own_steps) if step)

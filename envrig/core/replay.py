@@ -11,7 +11,7 @@ class Replayer:
 
     def __init__(self, env: Environment, limit: int) -> None:
         self._env = env
-        self._limit = limit
+        self._limit = limit if env.replays_exactly else 0  # elsewhere a replay proves nothing
         self.used = 0
 
     @property
@@ -32,7 +32,12 @@ class Replayer:
         for action in actions:
             if observation.done:
                 break
-            if observation.actions is None or str(action) in observation.actions:
+            if self._is_listed(action, observation.actions):
                 observation = self._env.step(action)
                 steps.append(Step(action, action, observation))
         return steps if self._env.verdict().success else None
+
+    def _is_listed(self, action: Action, listed: list[str] | None) -> bool:
+        if listed is None or str(action) in listed:
+            return True
+        return action.name != "do" and action in map(self._env.action_for, listed)

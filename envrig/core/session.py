@@ -2,8 +2,9 @@
 
 import time
 import traceback
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
+from copy import copy, deepcopy
 from dataclasses import replace
 from typing import Any, Protocol
 
@@ -12,6 +13,7 @@ from envrig.core.records import Episode
 from envrig.core.skill import Skill
 from envrig.core.wrapped import WrappedEnvironment, wrap
 from envrig.errors import EnvrigError, LayerError
+from envrig.identity import seed_from
 
 Ask = Callable[[dict[str, Any]], dict[str, Any]]
 
@@ -36,7 +38,7 @@ class Session:
 
     def __init__(self, env: WrappedEnvironment, max_steps: int, skills: Sequence[Skill], seed: int, ask: Ask) -> None:
         assert env.opening is not None
-        self.observation = env.opening.observation
+        self.observation = _own_copy(env.opening.observation)
         self.skills = skills
         self.seed = seed
         self.ask = ask
@@ -64,17 +66,20 @@ class Session:
         """Take one action, or one of the listed commands, as a turn of its own."""
         return self.step_all([action])[0]
 
-    def step_all(self, actions: Iterable[Action | str]) -> list[Observation]:
+    def step_all(self, actions: Sequence[Action | str]) -> list[Observation]:
         """Take the actions of one reply in order, a step each, until the episode ends."""
+        if not actions:
+            raise ValueError("step_all needs at least one action")
         if self.done:
             raise _EpisodeOver
         observations = []
         for action in actions:
             try:
-                self.observation = self._env.step(self._env.action_for(action) if isinstance(action, str) else action)
+                answer = self._env.step(self._env.action_for(action) if isinstance(action, str) else action)
             except Exception as fault:
                 self._fault = fault
                 raise _EpisodeOver from fault
+            self.observation = _own_copy(answer)
             self._env.steps[-1] = replace(self._env.steps[-1], turn=self._turn)
             self._steps_left -= 1
             observations.append(self.observation)
@@ -82,6 +87,11 @@ class Session:
                 break
         self._turn += 1
         return observations
+
+
+def _own_copy(observation: Observation) -> Observation:
+    """An agent that edits what it was shown must not edit the record."""
+    return replace(observation, actions=copy(observation.actions), data=deepcopy(observation.data))
 
 
 class Agent(Protocol):
@@ -108,7 +118,7 @@ def play(
     verdict = error = None
     try:
         wrapped.reset(task_id, seed)
-        session = Session(wrapped, max_steps, skills, seed, ask)
+        session = Session(wrapped, max_steps, skills, seed_from(seed, "agent"), ask)
         with suppress(_EpisodeOver):
             agent.play(session)
         if session._fault:

@@ -1,6 +1,7 @@
 """Layers at work. An action travels inward through the stack, and its Step is built on the way out."""
 
 from contextlib import ExitStack, closing
+from copy import deepcopy
 from dataclasses import replace
 from typing import Any, TypeVar
 
@@ -10,6 +11,7 @@ from envrig.core.interface import Action, Environment, Observation, Verdict
 from envrig.core.records import Step
 from envrig.core.sandbox import Sandbox
 from envrig.errors import LayerError, explain
+from envrig.identity import seed_from
 
 
 class Bare:
@@ -72,17 +74,21 @@ class Staged(Level):
     def start(self, seed: int) -> tuple[Step, list[Step]]:
         opening, staged = self.inner.start(seed)
         introduction, now, task = opening.observation, opening.observation, self.active()
-        taken = []
+        taken, had_effect = [], False
         for action in self._actions:
             if now.done:
                 break
+            before = now.actions, deepcopy(task.env.state())
             step = self.inner.step(action)
             taken.append(self._signed(step, action=None))
             now = step.observation
             if self.active() is not task:
-                introduction, task = now, self.active()
-        if not taken:
-            return opening, staged
+                introduction, task, had_effect = now, self.active(), True
+            # Where a bridge publishes no state, any action that ran may have done something.
+            unknown = not before[1] and step.env_action is not None and not now.error
+            had_effect |= now.done or unknown or (now.actions, task.env.state()) != before
+        if not had_effect:
+            return opening, staged + taken
         # The introduction is often the only place where the task is stated.
         text = now.text if now is introduction else f"{introduction.text}\n\n{now.text}"
         return self._signed(opening, altered=replace(now, text=text)), staged + taken
@@ -121,7 +127,7 @@ class Contracted(Level):
         self._exit = ExitStack()
 
     def start(self, seed: int) -> tuple[Step, list[Step]]:
-        self._sandbox = self._exit.enter_context(closing(Sandbox(self.name, self._code, seed)))
+        self._sandbox = self._exit.enter_context(closing(Sandbox(self.name, self._code, seed_from(seed, self.name))))
         opening, staged = self.inner.start(seed)
         self._listed = opening.observation.actions
         return self._showing(opening, self._rewrite("filter_observation", opening.observation)), staged

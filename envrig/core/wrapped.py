@@ -24,6 +24,7 @@ class WrappedEnvironment(Environment):
         inner = env if isinstance(env, WrappedEnvironment) else None
         self.unwrapped: Environment = inner.unwrapped if inner else env
         self.layers: list[Layer] = [*(inner.layers if inner else ()), *layers]
+        self.replays_exactly = env.replays_exactly
         self.opening: Step | None = None
         self.steps: list[Step] = []
         self._others: dict[str, Environment] = {**(inner._others if inner else {}), **others}

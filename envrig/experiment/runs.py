@@ -1,5 +1,6 @@
 """Run the pipeline, and keep each finished run as a DVC experiment."""
 
+import os
 import re
 import subprocess
 import sys
@@ -7,6 +8,7 @@ from pathlib import Path
 
 from envrig.errors import EnvrigError, suggest
 from envrig.experiment import layout
+from envrig.experiment.recovery import RUN_PID, clear_wreckage
 from envrig.experiment.tools import DVC, call, tool_environment
 
 # Set for the stages when the caller prints the report itself.
@@ -15,10 +17,11 @@ QUIET_REPORT = "ENVRIG_QUIET_REPORT"
 _RESERVED = ("envrig", "main", "memory", "system", "temp")
 
 
-def reproduce(*arguments: str) -> None:
+def reproduce() -> None:
     """`dvc repro`, with all that it prints sent to stderr."""
-    variables = tool_environment() | {QUIET_REPORT: "1"}
-    with subprocess.Popen([*DVC, "repro", *arguments], env=variables, stdout=sys.__stderr__) as dvc:
+    clear_wreckage()
+    variables = tool_environment() | {QUIET_REPORT: "1", RUN_PID: str(os.getpid())}
+    with subprocess.Popen([*DVC, "repro"], env=variables, stdout=sys.__stderr__) as dvc:
         try:
             dvc.wait()
         except KeyboardInterrupt:

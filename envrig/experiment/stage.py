@@ -14,6 +14,7 @@ from envrig.core.interface import Environment, Task
 from envrig.errors import exit_on_error
 from envrig.experiment import layout
 from envrig.experiment.params_file import load_params
+from envrig.experiment.recovery import end_with_the_run
 from envrig.identity import digest, source_digest
 from envrig.method.rollouts import Player
 from envrig.method.rows import EpisodeRow, Round, TaskRow
@@ -41,10 +42,13 @@ class StageRun:
         self.rounds = [Round(seed) for seed in params.seeds]
 
     @property
+    def data(self) -> Path | None:
+        return (layout.home() / Path(self.params.env.data).expanduser()).resolve() if self.params.env.data else None
+
+    @property
     def make_env(self) -> Callable[[], Environment]:
-        env = self.params.env
-        data = {"data": str(_from_home(env.data))} if env.data else {}
-        return partial(make, env.bridge, **data, **env.options)
+        data = {"data": str(self.data)} if self.data else {}
+        return partial(make, self.params.env.bridge, **data, **self.params.env.options)
 
     @cached_property
     def versions(self) -> dict[str, str]:
@@ -117,11 +121,8 @@ class StageRun:
                 shutil.rmtree(stale)
 
 
-def _from_home(data: str) -> Path:
-    return (layout.home() / Path(data).expanduser()).resolve()
-
-
 def run_stage(name: str, work: Callable[[StageRun], None]) -> None:
     with exit_on_error():
+        end_with_the_run()
         layout.require_experiment()
         work(StageRun(name, load_params(layout.PARAMS)))

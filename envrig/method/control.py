@@ -1,28 +1,54 @@
 """Spend on the original tasks what the wrappers cost, as usefully as possible."""
 
+import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from statistics import fmean
 
 from envrig.core.interface import Task
 from envrig.identity import digest
 from envrig.method.rollouts import Player, Rollout
 from envrig.method.rows import EpisodeRow, Round
+from envrig.running.jobs import Plan
 from envrig.running.runner import Runner
 
 
 def play_control(
-    runner: Runner, player: Player, at: Round, tasks: Sequence[Task], baseline: Sequence[EpisodeRow], rollouts: int
+    runner: Runner,
+    player: Player,
+    at: Round,
+    tasks: Sequence[Task],
+    baseline: Sequence[EpisodeRow],
+    budget: int,
+    cost: Callable[[EpisodeRow], int] = lambda row: 1,
 ) -> list[EpisodeRow]:
-    """Take the unsolved tasks in turn until each has a win, and then all tasks in turn."""
-    # Shuffled, so that a last, partial turn favours no kind of task.
-    tasks = sorted(tasks, key=lambda task: digest(at.seed, task.id))
-    solved = {row.task_id for row in baseline if row.record.won}
+    """Share the budget among the unsolved tasks until each has a win, and what is left among all tasks.
+
+    Each task uses its share at its own pace, and what early winners leave is shared out again.
+    """
+    graded = [row for row in baseline if row.record.graded]
+    # A task that only ever broke would swallow the budget. The shuffle keeps a last, partial turn from any bias.
+    playable = {row.task_id for row in graded}
+    tasks = sorted((task for task in tasks if task.id in playable), key=lambda task: digest(at.seed, task.id))
+    solved = {row.task_id for row in graded if row.record.won}
+    typical = max(fmean(map(cost, graded)), 1)
     played: Counter[str] = Counter()
     rows: list[EpisodeRow] = []
-    while len(rows) < rollouts:
-        turn = ([task for task in tasks if task.id not in solved] or tasks)[: rollouts - len(rows)]
-        wave = runner.run([Rollout(player, "control", at, task, played[task.id], "original") for task in turn])
-        played.update(task.id for task in turn)
-        solved.update(row.task_id for row in wave if row.record.won)
-        rows += wave
-    return rows
+
+    def spend_on(task: Task, share: float) -> Plan[int]:
+        hunting, spent = task.id not in solved, 0
+        while True:
+            [row] = yield [Rollout(player, "control", at, task, played[task.id], "original")]
+            played[task.id] += 1
+            rows.append(row)
+            spent += cost(row) or math.ceil(typical)
+            if row.record.won:
+                solved.add(task.id)
+            if (hunting and row.record.won) or spent + typical > share:
+                return spent
+
+    while budget > 0:
+        turn = sorted([task for task in tasks if task.id not in solved] or tasks, key=lambda task: played[task.id])
+        turn = turn[: math.ceil(budget / typical)]
+        budget -= sum(runner.drive([spend_on(task, budget / len(turn)) for task in turn]))
+    return sorted(rows, key=lambda row: row.episode_id)

@@ -17,8 +17,8 @@ class Signal:
         graded = [episode for episode in episodes if episode.graded]
         wins = sum(episode.won for episode in graded)
         tally = f"{wins} of {len(graded)} rollouts won"
-        if any(episode.won and not episode.own_steps for episode in graded):
-            return "cheating", "the task was won before the agent acted"
+        if any(map(_was_handed_a_win, graded)):
+            return "cheating", "a task was won before the agent acted"
         if len(graded) < len(episodes) and not 0 < wins < len(graded):
             error = next(episode.error for episode in episodes if episode.error)
             return "broken", f"{len(episodes) - len(graded)} of {len(episodes)} rollouts ended in an error: {error}"
@@ -29,6 +29,11 @@ class Signal:
         if wins == len(graded):
             return "trivial", f"trivial: {tally}"
         return "accepted", tally
+
+
+def _was_handed_a_win(episode: Episode) -> bool:
+    acted_in = {step.part for step in episode.own_steps}
+    return any(won and part not in acted_in for part, won in enumerate(episode.parts_won))
 
 
 OBJECTIVES = {"signal": Signal}

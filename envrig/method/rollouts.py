@@ -55,7 +55,7 @@ class Rollout(Job[EpisodeRow]):
     @property
     def _key(self) -> str:
         skills = [skill.fingerprint for skill in self.skills.values()]
-        return digest("episode", self.id, self.task.version, self.player, skills)
+        return digest("episode", self.id, self.task.goal, self.task.version, self.player, skills)
 
     def run(self, env: Environment, ask: Ask) -> EpisodeRow:
         episode = play(

@@ -22,6 +22,8 @@ def select_tasks(env: Environment, params: EnvParams) -> list[TaskRow]:
     pool = splits.pop(env.training_split(), None)
     if not pool:
         raise EnvrigError(f"there are no tasks in the training split '{env.training_split()}'. Check env.data.")
+    if DEV in splits:
+        raise EnvrigError(f"the bridge has a split named '{DEV}', which envrig uses for its tuning tasks. Rename it.")
     # Dev tasks come from the far end, so that they stay the same while env.train_tasks grows.
     training, dev = pool[: params.train_tasks], pool[params.train_tasks :][::-1][: params.dev_tasks]
     rows = [TaskRow(task.id, task.split, "training", task.goal, task.version) for task in training]

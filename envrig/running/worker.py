@@ -6,7 +6,7 @@ import signal
 import threading
 import traceback
 from collections.abc import Callable
-from contextlib import AbstractContextManager, ExitStack
+from contextlib import AbstractContextManager, suppress
 from multiprocessing.connection import Connection
 from queue import SimpleQueue
 from typing import Any, TypeVar
@@ -34,9 +34,15 @@ class _Worker:
         self._replies: dict[int, SimpleQueue[dict[str, Any] | Exception]] = {}
 
     def serve(self, lanes: int) -> None:
-        threads = [threading.Thread(target=self._lane, daemon=True) for _ in range(lanes)]
-        for thread in threads:
+        threading.Thread(target=self._listen, args=(lanes,), daemon=True).start()
+        others = [threading.Thread(target=self._lane, daemon=True) for _ in range(lanes - 1)]
+        for thread in others:
             thread.start()
+        self._lane()  # on the main thread, which signal handlers and some libraries insist on
+        for thread in others:
+            thread.join()
+
+    def _listen(self, lanes: int) -> None:
         try:
             while (message := self._pipe.recv()) is not None:
                 kind, ticket, payload = message
@@ -46,27 +52,34 @@ class _Worker:
                     self._replies[ticket].put(payload)
         except (EOFError, OSError):
             os._exit(1)
-        for _ in threads:
+        except Exception:
+            traceback.print_exc()
+            os._exit(1)
+        for _ in range(lanes):
             self._jobs.put(None)
-        for thread in threads:
-            thread.join()
 
     def _lane(self) -> None:
         env = None
-        with ExitStack() as cleanup:
-            while (work := self._jobs.get()) is not None:
-                ticket, job = work
-                try:
-                    env = env or cleanup.enter_context(_TakingTurns(self._make_env, self._using_env))
-                    self._send("done", ticket, self._run(ticket, job, env))
-                except EnvrigError as error:
-                    self._send("failed", ticket, str(error))
-                except Exception:
-                    self._send("failed", ticket, traceback.format_exc())
-                except BaseException:
-                    # sys.exit() would end this thread alone, and leave the parent waiting.
-                    traceback.print_exc()
-                    os._exit(1)
+        while (work := self._jobs.get()) is not None:
+            ticket, job = work
+            try:
+                env = env or _TakingTurns(self._make_env, self._using_env)
+                self._send("done", ticket, self._run(ticket, job, env))
+            except EnvrigError as error:
+                self._send("failed", ticket, str(error))
+            except Exception:
+                self._send("failed", ticket, traceback.format_exc())
+            except BaseException:
+                # sys.exit() would end this thread alone, and leave the parent waiting.
+                traceback.print_exc()
+                os._exit(1)
+            if env and env.has_raised:
+                # It may be beyond repair, and the next episode must not pay for that.
+                with suppress(Exception):
+                    env.close()
+                env = None
+        if env:
+            env.close()
 
     def _run(self, ticket: int, job: Job[_T], env: Environment) -> _T:
         replies = self._replies[ticket] = SimpleQueue()
@@ -94,11 +107,17 @@ class _TakingTurns(Environment):
 
     def __init__(self, make_env: Callable[[], Environment], lock: AbstractContextManager[object]) -> None:
         self._lock = lock
+        self.has_raised = False
         self._env = self._in_turn(make_env)
+        self.replays_exactly = self._env.replays_exactly
 
     def _in_turn(self, method: Callable[..., _T], *arguments: object) -> _T:
         with self._lock:
-            return method(*arguments)
+            try:
+                return method(*arguments)
+            except Exception:
+                self.has_raised = True
+                raise
 
     def tasks(self) -> list[Task]:
         return self._in_turn(self._env.tasks)
