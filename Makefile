@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV := .venv
 export PATH := $(CURDIR)/$(VENV)/bin:$(PATH)
 
-.PHONY: run test test-slow lint install
+.PHONY: run test test-slow smoke lint install
 
 run: install
 	$(VENV)/bin/envrig run
@@ -13,6 +13,11 @@ test: install
 # Needs a C++ compiler, for the official ALFWorld engine.
 test-slow: $(VENV)/.official
 	$(VENV)/bin/pytest -m slow --numprocesses 2
+
+# All three roles on a small real model, which is downloaded. It takes several minutes.
+smoke: install
+	$(VENV)/bin/python -m pip install --quiet --constraint constraints.txt --editable '.[smoke]'
+	$(VENV)/bin/python benchmarks/real_model.py
 
 lint: install
 	$(VENV)/bin/ruff check .

@@ -1,5 +1,7 @@
-# Rollouts are kept in a journal outside these outputs, so a stage that runs again pays only for what is new.
+# Rollouts and model replies are kept in a journal outside these outputs, so a stage pays only for what is new.
 # `persist` leaves a stage its last output, from which a clone that has only pulled refills that journal.
+# data/tasks/<role>.txt changes with the role's code, model, sampling and prompts, and not with the endpoint's address.
+# data/retries/<stage>.txt changes when the stage has left errors that deserve another try.
 stages:
   tasks:
     desc: Pick the tasks, and note the versions of their data and of the code.
@@ -8,14 +10,17 @@ stages:
     always_changed: true
     outs:
       - data/tasks
+      - data/retries: {persist: true}
 
   baseline:
     desc: Roll out each training task as it is.
     cmd: python -m envrig.stages.baseline
     deps:
       - data/tasks/versions.json
+      - data/tasks/agent.txt
+      - data/retries/baseline.txt
       - data/tasks/training.parquet
-    params: [seeds, env.max_steps, agent, baseline]
+    params: [seeds, env.max_steps, agent.kind, baseline]
     outs:
       - data/baseline: {persist: true}
     metrics:
@@ -26,10 +31,11 @@ stages:
     cmd: python -m envrig.stages.cluster
     deps:
       - data/tasks/versions.json
+      - data/tasks/designer.txt
       - data/baseline
     params: [seeds, designer.kind, embedding]
     outs:
-      - data/cluster
+      - data/cluster: {persist: true}
       - data/plots/clusters.json
     metrics:
       - data/metrics/cluster.json
@@ -39,37 +45,44 @@ stages:
     cmd: python -m envrig.stages.generate
     deps:
       - data/tasks/versions.json
+      - data/tasks/designer.txt
       - data/tasks/training.parquet
       - data/baseline
       - data/cluster
-    params: [seeds, designer.kind]
+    params: [seeds, env.max_steps, designer.kind]
     outs:
-      - data/generate
+      - data/generate: {persist: true}
 
   validate:
     desc: Try the wrappers on fresh rollouts, and revise them.
     cmd: python -m envrig.stages.validate
     deps:
       - data/tasks/versions.json
+      - data/tasks/agent.txt
+      - data/tasks/designer.txt
+      - data/retries/validate.txt
       - data/tasks/training.parquet
       - data/baseline
       - data/cluster
       - data/generate
-    params: [seeds, env.max_steps, agent, designer]
+    params: [seeds, env.max_steps, agent.kind, designer.objective, designer.rollouts, designer.max_revisions]
     outs:
       - data/validate: {persist: true}
     metrics:
       - data/metrics/validate.json
 
   control:
-    desc: Spend as many rollouts on the original tasks.
+    desc: Spend as much on the original tasks.
     cmd: python -m envrig.stages.control
     deps:
       - data/tasks/versions.json
+      - data/tasks/agent.txt
+      - data/retries/control.txt
       - data/tasks/training.parquet
       - data/baseline
+      - data/generate
       - data/validate
-    params: [seeds, env.max_steps, agent]
+    params: [seeds, env.max_steps, agent.kind]
     outs:
       - data/control: {persist: true}
     metrics:
@@ -80,22 +93,25 @@ stages:
     cmd: python -m envrig.stages.mine
     deps:
       - data/tasks/versions.json
+      - data/tasks/miner.txt
       - data/tasks/training.parquet
       - data/baseline
       - data/validate
       - data/control
-    params: [seeds, miner, embedding]
+    params: [seeds, extra_arms, miner.kind, miner.max_skills, miner.max_replays, embedding]
     outs:
-      - data/mine
+      - data/mine: {persist: true}
 
   evaluate:
     desc: Score each arm on the same unwrapped tasks.
     cmd: python -m envrig.stages.evaluate
     deps:
       - data/tasks/versions.json
+      - data/tasks/agent.txt
+      - data/retries/evaluate.txt
       - data/tasks/scored.parquet
       - data/mine
-    params: [seeds, env.max_steps, agent, retrieval, embedding]
+    params: [seeds, extra_arms, env.max_steps, agent.kind, retrieval, embedding]
     outs:
       - data/evaluate: {persist: true}
 
@@ -106,11 +122,12 @@ stages:
       - data/tasks
       - data/baseline
       - data/cluster
+      - data/generate
       - data/validate
       - data/control
       - data/mine
       - data/evaluate
-    params: [env, seeds, agent, baseline, designer, miner, retrieval, embedding]
+    params: [env, seeds, extra_arms, llm.price, agent, baseline, designer, miner, retrieval, embedding]
     outs:
       - data/envrig.duckdb
       - data/plots/success.json

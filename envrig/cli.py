@@ -31,13 +31,17 @@ class Format(StrEnum):
 @app.command()
 def init(
     folder: Annotated[Path, typer.Argument(metavar="DIR")],
-    preset: Annotated[str, typer.Option(metavar="NAME", help="The settings to start from.")] = "offline",
+    preset: Annotated[
+        str, typer.Option(metavar="NAME", help="offline, or alfworld for the paper's settings.")
+    ] = "offline",
 ) -> None:
     """Make a new experiment folder, with git and DVC set up."""
     from envrig.experiment.create import create_experiment
+    from envrig.experiment.presets import preset_named
 
-    create_experiment(folder, preset)
-    print(f"Created {folder}. Change to it, look over params.yaml, and start with: envrig run", file=sys.stderr)
+    chosen = preset_named(preset)
+    create_experiment(folder, chosen)
+    print(f"Created {folder}. {chosen.next_steps}", file=sys.stderr)
 
 
 @app.command()
@@ -47,22 +51,31 @@ def run(
         typer.Option("-S", "--set-param", metavar="KEY=VALUE", help="Write this to params.yaml first."),
     ] = None,
     name: Annotated[str | None, typer.Option(help="The name to keep the run under. Default: run1, run2, ...")] = None,
+    estimate: Annotated[
+        bool, typer.Option("--estimate", help="Print what the run would cost, and spend nothing.")
+    ] = False,
 ) -> None:
     """Run what is out of date, print the results, and keep the run as a DVC experiment."""
     from envrig.experiment.params_file import load_params, set_params
     from envrig.experiment.runs import choose_name, reproduce, save_run
+    from envrig.experiment.setup import Setup
     from envrig.store.summary import print_summary
 
     layout.require_experiment()
     sys.path.insert(0, "")  # the stages find a user's modules in this folder, and so must the check of the params
     name = choose_name(name)
     if settings:
-        set_params(layout.PARAMS, settings)
-    load_params(layout.PARAMS)
+        set_params(layout.PARAMS, settings, check=lambda params: Setup(params).select_tasks())
+    params = load_params(layout.PARAMS)
+    if estimate:
+        from envrig.experiment.forecast import print_forecast
+
+        print_forecast(Setup(params))
+        return
     reproduce()
-    save_run(name)
-    print(f"Kept as {name}. Query it later with: envrig sql --with {name} ...", file=sys.stderr)
     print_summary(layout.STORE)
+    save_run(name)
+    print(f"\nKept as {name}. Query it later with: envrig sql --with {name} ...", file=sys.stderr)
 
 
 @app.command()

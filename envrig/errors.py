@@ -16,6 +16,14 @@ class LayerError(EnvrigError):
     """A layer's code did not load, raised, passed a limit or returned something that it may not."""
 
 
+class ModelError(EnvrigError):
+    """One model call failed, and others may still work. It is `passing` if this one might too, later."""
+
+    def __init__(self, message: str, passing: bool = False) -> None:
+        super().__init__(message)
+        self.passing = passing
+
+
 def suggest(wrong: str, known: Iterable[str]) -> str:
     names = sorted(known)
     close = difflib.get_close_matches(wrong, names, n=1)

@@ -1,14 +1,27 @@
 """The settings of an experiment, as `params.yaml` holds them."""
 
+import re
 from collections.abc import Iterator
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    JsonValue,
+    ValidationError,
+    field_validator,
+    model_validator,
+)
 
 from envrig.errors import EnvrigError, explain, suggest
 from envrig.plugins import bridge_class, bridge_options
 
+Arm = Literal["none", "baseline_only", "original", "reshaped"]
 Count = Annotated[int, Field(ge=1, le=1_000_000, strict=True)]
+Text = Annotated[str, BeforeValidator(lambda given: "" if given is None else given)]  # `key:` alone is null
+Amount = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 CountOrZero = Annotated[int, Field(ge=0, le=1_000_000, strict=True)]
 
 
@@ -39,7 +52,7 @@ class EnvParams(_Section):
     model_config = ConfigDict(extra="allow")
 
     bridge: str
-    data: str | None = None
+    data: Text = ""
     train_tasks: Count = 30
     dev_tasks: CountOrZero = 100
     eval_tasks: Count = 200
@@ -66,28 +79,91 @@ class EnvParams(_Section):
         return dict(self.model_extra or {})
 
 
-class AgentParams(_Section):
+class PriceParams(_Section):
+    """US dollars per million tokens. Without a price of their own, cached tokens cost as much as other input."""
+
+    input: Amount
+    output: Amount
+    cached: Amount | None = None
+
+
+class LlmParams(_Section):
+    base_url: Text = ""
+    model: Text = ""
+    key_variable: str = "OPENAI_API_KEY"
+    sampling: dict[str, JsonValue] = {}
+    send_seed: bool = True
+    tool_format: Literal["auto", "native", "text"] = "auto"
+    context_tokens: Annotated[int, Field(ge=2048, strict=True)] = 32_000
+    price: PriceParams | None = None
+    concurrency: Annotated[Count, Field(le=512)] = 16
+    timeout: Annotated[Amount, Field(gt=0)] = 120
+    retries: Annotated[CountOrZero, Field(le=100)] = 8
+
+    @field_validator("key_variable")
+    @classmethod
+    def _is_no_key(cls, name: str) -> str:
+        # Not a ValueError, whose report would show the value.
+        if not re.fullmatch(r"[A-Z_][A-Z0-9_]*", name):
+            raise EnvrigError("llm.key_variable must name an environment variable, in capitals. Never put a key there.")
+        return name
+
+    @field_validator("base_url")
+    @classmethod
+    def _is_plain_address(cls, url: str) -> str:
+        if url and not re.fullmatch(r"https?://(\[[0-9a-fA-F:]+\]|[\w.-]+)(:\d{1,5})?(/[^\s?#@]*)?", url):
+            raise EnvrigError("llm.base_url must look like http://HOST:PORT/v1, with no key, password or query in it.")
+        return url
+
+    @field_validator("sampling")
+    @classmethod
+    def _is_only_sampling(cls, sampling: dict[str, JsonValue]) -> dict[str, JsonValue]:
+        if ours := sorted({"model", "messages", "tools", "stream", "n"}.intersection(sampling)):
+            raise ValueError(f"'{ours[0]}' is not yours to set")
+        return sampling
+
+
+class _RoleParams(_Section):
+    """`llm` holds the keys of the shared `llm` section that are different for this role."""
+
     kind: str = "offline"
+    llm: dict[str, Any] = {}
+
+    @field_validator("llm")
+    @classmethod
+    def _are_llm_keys(cls, given: dict[str, Any]) -> dict[str, Any]:
+        if "concurrency" in given:
+            raise ValueError("concurrency is shared by all roles, so set llm.concurrency")
+        LlmParams.model_validate(given)
+        return given
+
+
+class AgentParams(_RoleParams):
+    pass
+
+
+class BudgetParams(_Section):
+    tokens: Annotated[int, Field(ge=0)] | None = None
+    usd: Amount | None = None
 
 
 class BaselineParams(_Section):
     rollouts: Count = 5
 
 
-class DesignerParams(_Section):
-    kind: str = "offline"
+class DesignerParams(_RoleParams):
     objective: Literal["signal"] = "signal"
     rollouts: Annotated[Count, Field(ge=2)] = 5
     max_revisions: CountOrZero = 5
 
 
-class MinerParams(_Section):
-    kind: str = "offline"
+class MinerParams(_RoleParams):
     max_skills: Count = 150
     max_replays: Count = 300
 
 
 class RetrievalParams(_Section):
+    method: Literal["cosine", "mmr"] = "cosine"
     top_k: Count = 8
 
 
@@ -98,6 +174,9 @@ class EmbeddingParams(_Section):
 class Params(_Section):
     env: EnvParams
     seeds: list[CountOrZero] = Field([0], min_length=1)
+    extra_arms: list[Literal["baseline_only"]] = []
+    llm: LlmParams = LlmParams()
+    budget: BudgetParams = BudgetParams()
     agent: AgentParams = AgentParams()
     baseline: BaselineParams = BaselineParams()
     designer: DesignerParams = DesignerParams()
@@ -112,6 +191,17 @@ class Params(_Section):
         if not isinstance(given, list) or len(set(map(str, given))) < len(given):
             raise ValueError("expected a list of different whole numbers, such as [0, 1, 2]")
         return given
+
+    @property
+    def arms(self) -> list[Arm]:
+        return ["none", *dict.fromkeys(self.extra_arms), "original", "reshaped"]
+
+    def llm_for(self, role: str) -> LlmParams:
+        """The shared settings under a role's own. Its sampling adds to the shared one, key by key."""
+        shared, own = self.llm.model_dump(), getattr(self, role).llm
+        if own.get("model", self.llm.model) != self.llm.model:
+            shared["price"] = None  # that was another model's
+        return LlmParams.model_validate(shared | own | {"sampling": shared["sampling"] | own.get("sampling", {})})
 
     @classmethod
     def checked(cls, given: Any, source: str) -> Self:

@@ -4,15 +4,17 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol, TypeVar
 
-from envrig.core.interface import Task
+from envrig.core.interface import Task, Tool
 from envrig.core.layers import Wrapper
+from envrig.core.model import Ask
 from envrig.core.records import Episode
 from envrig.core.replay import Replayer
-from envrig.core.session import Ask
 from envrig.core.skill import Skill
-from envrig.identity import code_version
+from envrig.identity import code_version, digest
+from envrig.llm.chat import Voice
 from envrig.plugins import resolve
 
+RoleName = Literal["agent", "designer", "miner"]
 Ruling = Literal["accepted", "unsolved", "trivial", "unchanged", "cheating", "broken"]
 
 
@@ -51,18 +53,34 @@ class Attempt:
 
 @dataclass(frozen=True)
 class Brief:
-    """All that a designer knows of a task. One that never failed has no `weakness`."""
+    """All that a designer knows of a task.
+
+    Attributes:
+        weakness: The cluster of its failures. None if it never failed.
+        contrast: An episode of a similar training task, with the outcome that this one never had.
+        chainable: Training tasks that a Chain may name.
+        tools: What the agent can call.
+        state: What the bridge publishes at the start.
+    """
 
     task: Task
     direction: Literal["easier", "harder"]
     baseline: Sequence[Episode]
     weakness: Weakness | None
     attempts: Sequence[Attempt] = ()
+    contrast: Episode | None = None
+    chainable: Sequence[Task] = ()
+    max_steps: int = 0
+    tools: Sequence[Tool] = ()
+    state: dict[str, Any] = field(default_factory=dict)
 
 
 class Designer(Protocol):
     def diagnose(self, failure: Episode, peers: Sequence[Episode], ask: Ask) -> Diagnosis:
         """Describe one failure. `peers` are all graded episodes of the same task."""
+
+    def name(self, diagnoses: Sequence[Diagnosis], ask: Ask) -> str:
+        """A few words for a cluster, whose most typical diagnoses come first."""
 
     def propose(self, brief: Brief, ask: Ask) -> Wrapper | None:
         """A first wrapper or a revision, or None if nothing is left to try."""
@@ -80,9 +98,9 @@ class Miner(Protocol[Notes]):
 
 
 _BUILT_IN = {
-    "agent": {"offline": "envrig.offline.agent:OfflineAgent"},
-    "designer": {"offline": "envrig.offline.designer:OfflineDesigner"},
-    "miner": {"offline": "envrig.offline.miner:OfflineMiner"},
+    "agent": {"offline": "envrig.offline.agent:OfflineAgent", "llm": "envrig.llm.agent:LlmAgent"},
+    "designer": {"offline": "envrig.offline.designer:OfflineDesigner", "llm": "envrig.llm.designer:LlmDesigner"},
+    "miner": {"offline": "envrig.offline.miner:OfflineMiner", "llm": "envrig.llm.miner:LlmMiner"},
 }
 
 
@@ -90,16 +108,17 @@ _BUILT_IN = {
 class Role:
     """A role by name, which is all that has to travel to a worker."""
 
-    name: Literal["agent", "designer", "miner"]
+    name: RoleName
     kind: str
+    voice: Voice | None = None
 
     def build(self) -> Any:
-        return self._factory()()
+        return self._factory()(self.voice) if self.voice else self._factory()()
 
     @property
     def version(self) -> str:
-        """Changes with the role's source."""
-        return code_version(self._factory())
+        """Changes with the role's source, and with its model, sampling and prompts."""
+        return digest(code_version(self._factory()), self.voice)
 
     def _factory(self) -> Any:
         return resolve(self.kind, _BUILT_IN[self.name], self.name)

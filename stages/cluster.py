@@ -5,16 +5,20 @@ import polars as pl
 from envrig.embedding import Embedder
 from envrig.experiment.stage import StageRun, run_stage
 from envrig.method.clustering import cluster_failures
-from envrig.method.rows import ClusterRow, EpisodeRow, FailureRow
+from envrig.method.rows import ClusterRow, EpisodeRow, FailureRow, Round
+from envrig.running.runner import Runner
 
 
 def cluster(run: StageRun) -> None:
     embed = Embedder(run.params.embedding.model)
-    with run.runner() as runner:
-        for at in run.rounds:
-            clusters, failures = cluster_failures(runner, run.designer, embed, at, run.read("baseline", at, EpisodeRow))
-            run.write(at, ClusterRow, clusters)
-            run.write(at, FailureRow, failures)
+
+    def diagnose(runner: Runner, at: Round) -> None:
+        baseline = run.read("baseline", at, EpisodeRow)
+        clusters, failures = cluster_failures(runner, run.roles["designer"], embed, at, baseline)
+        run.write(at, ClusterRow, clusters)
+        run.write(at, FailureRow, failures)
+
+    run.for_each_round(diagnose)
     sizes = run.written(ClusterRow).select("name", "size").collect()
     run.write_plot("clusters", sizes.group_by("name").agg(pl.sum("size")).sort("name"))
     run.write_metrics({"cluster": {"clusters": len(sizes), "failures": sizes["size"].sum()}})

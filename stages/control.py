@@ -1,16 +1,24 @@
-"""Spend on the original tasks as many rollouts as validation did."""
+"""Spend on the original tasks what the wrappers cost: as many tokens with a model as the agent, or else rollouts."""
+
+from functools import partial
 
 from envrig.experiment.stage import StageRun, run_stage
 from envrig.method.control import play_control
-from envrig.method.rows import EpisodeRow, WrapperRow
+from envrig.method.rows import CallRow, EpisodeRow, Round, WrapperRow
+from envrig.running.runner import Runner
 
 
 def control(run: StageRun) -> None:
-    with run.runner() as runner:
-        for at in run.rounds:
-            spent = sum(wrapper.rollouts for wrapper in run.read("validate", at, WrapperRow))
-            baseline = run.read("baseline", at, EpisodeRow)
-            run.write_episodes(at, play_control(runner, run.player, at, run.tasks(), baseline, spent))
+    def spend(runner: Runner, at: Round) -> None:
+        match = partial(play_control, runner, run.player, at, run.tasks(), run.read("baseline", at, EpisodeRow))
+        if "agent" in run.models:
+            calls = (row for stage in ("generate", "validate") for row in run.read(stage, at, CallRow))
+            rows = match(sum(row.tokens for row in calls if row.record.job_id), lambda row: row.tokens)
+        else:
+            rows = match(sum(wrapper.rollouts for wrapper in run.read("validate", at, WrapperRow)))
+        run.write_episodes(at, rows)
+
+    run.for_each_round(spend)
     run.write_metrics({"control": run.outcome_counts()})
 
 

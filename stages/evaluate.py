@@ -4,16 +4,19 @@ from envrig.embedding import Embedder
 from envrig.experiment import layout
 from envrig.experiment.stage import StageRun, run_stage
 from envrig.method.evaluation import evaluate_arms
-from envrig.method.rows import SkillRow
+from envrig.method.rows import Round, SkillRow
+from envrig.running.runner import Runner
 
 
 def evaluate(run: StageRun) -> None:
-    embed = Embedder(run.params.embedding.model)
-    tasks, top_k = run.tasks(layout.SCORED_TASKS), run.params.retrieval.top_k
-    with run.runner() as runner:
-        for at in run.rounds:
-            skills = run.read("mine", at, SkillRow)
-            run.write_episodes(at, evaluate_arms(runner, run.player, embed, top_k, at, tasks, skills))
+    embed, tasks = Embedder(run.params.embedding.model), run.tasks(layout.SCORED_TASKS)
+
+    def score(runner: Runner, at: Round) -> None:
+        skills = run.read("mine", at, SkillRow)
+        banks = {arm: [row for row in skills if row.arm == arm] for arm in run.params.arms}
+        run.write_episodes(at, evaluate_arms(runner, run.player, embed, run.params.retrieval, at, tasks, banks))
+
+    run.for_each_round(score)
 
 
 if __name__ == "__main__":

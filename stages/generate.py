@@ -7,13 +7,12 @@ from envrig.method.rows import ClusterRow, EpisodeRow, FailureRow, Round, Wrappe
 
 def proposals(run: StageRun, at: Round) -> list[Proposal]:
     clusters, failures = run.read("cluster", at, ClusterRow), run.read("cluster", at, FailureRow)
-    return first_proposals(run.designer, at, run.tasks(), run.read("baseline", at, EpisodeRow), clusters, failures)
+    baseline, max_steps = run.read("baseline", at, EpisodeRow), run.params.env.max_steps
+    return first_proposals(run.roles["designer"], at, run.tasks(), baseline, clusters, failures, max_steps)
 
 
 def generate(run: StageRun) -> None:
-    with run.runner() as runner:
-        for at in run.rounds:
-            run.write(at, WrapperRow, filter(None, runner.run(proposals(run, at))))
+    run.for_each_round(lambda runner, at: run.write(at, WrapperRow, filter(None, runner.run(proposals(run, at)))))
 
 
 if __name__ == "__main__":

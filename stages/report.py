@@ -2,6 +2,7 @@
 
 import os
 from importlib.metadata import version
+from typing import Any
 
 import polars as pl
 
@@ -9,15 +10,15 @@ from envrig.experiment import layout
 from envrig.experiment.runs import QUIET_REPORT
 from envrig.experiment.stage import Filed, StageRun, run_stage
 from envrig.identity import digest
-from envrig.method.rows import ClusterRow, EpisodeRow, FailureRow, MiningRow, SkillRow, TaskRow, WrapperRow
+from envrig.method.rows import CallRow, ClusterRow, EpisodeRow, FailureRow, MiningRow, SkillRow, TaskRow, WrapperRow
 from envrig.store.build import build_store
 from envrig.store.steps import StepRow
 from envrig.store.summary import print_summary, read_figures
 
-_PLAYING = ("baseline", "validate", "control", "evaluate")
 _WRITTEN_BY: dict[type[Filed], tuple[str, ...]] = {
-    EpisodeRow: _PLAYING,
-    StepRow: _PLAYING,
+    EpisodeRow: layout.PLAYING_STAGES,
+    StepRow: layout.PLAYING_STAGES,
+    CallRow: layout.PAYING_STAGES,
     ClusterRow: ("cluster",),
     FailureRow: ("cluster",),
     WrapperRow: ("validate",),
@@ -31,7 +32,7 @@ def report(run: StageRun) -> None:
         kind.FILE: [run.path(stage, at, kind) for at in run.rounds for stage in stages]
         for kind, stages in _WRITTEN_BY.items()
     }
-    build_store(layout.STORE, sources, _provenance(run))
+    build_store(layout.STORE, sources, _provenance(run), run.budget.prices)
 
     metrics, bars = {}, []
     for (split, arm, versus, metric), figure in read_figures(layout.STORE).items():
@@ -46,12 +47,15 @@ def report(run: StageRun) -> None:
 
 
 def _provenance(run: StageRun) -> dict[str, object]:
+    transport = {"base_url", "key_variable", "concurrency", "timeout", "retries"}
+    left_out: dict[str, Any] = {"workers": True, "budget": True, "llm": transport}
+    left_out |= {role: {"llm": transport} for role in run.roles}
     return {
-        "params": run.params.model_dump(mode="json", exclude={"workers"}),
+        "params": run.params.model_dump(mode="json", exclude=left_out),
         "envrig_version": version("envrig"),
         "code_version": run.versions["code"],
         "data_version": digest(run.tasks(layout.ALL_TASKS)),
-        "model_version": f"{run.player.agent.kind} {run.player.agent.version}",
+        "model_version": "; ".join(f"{role}: {layout.role_version(role).read_text().strip()}" for role in run.roles),
         "verifier_version": run.versions["verifier"],
     }
 

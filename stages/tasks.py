@@ -5,23 +5,25 @@ import sys
 from collections import Counter
 from dataclasses import replace
 
+import polars as pl
+
 from envrig.experiment import layout
 from envrig.experiment.stage import StageRun, run_stage
 from envrig.identity import code_version, data_digest, digest, source_digest
-from envrig.method.rows import TaskRow
-from envrig.method.selection import scored_tasks, select_tasks
+from envrig.method.rows import EpisodeRow, TaskRow
+from envrig.method.selection import scored_tasks
 from envrig.plugins import bridge_class
-from envrig.roles import Role
-from envrig.store.parquet import write_rows
+from envrig.store.parquet import scan, write_rows
 
 
 def tasks(run: StageRun) -> None:
     params = run.params
-    roles = [Role("agent", params.agent.kind), run.designer, Role("miner", params.miner.kind)]
     verifier = digest(code_version(bridge_class(params.env.bridge)), params.env.options)
-    code = digest(source_digest("envrig"), source_digest("envrig.stages"), verifier, [role.version for role in roles])
-    with run.make_env() as env:
-        rows = select_tasks(env, params.env)
+    code = digest(source_digest("envrig"), source_digest("envrig.stages"), verifier)
+    role_versions = {
+        name: f"{role.voice.model if role.voice else role.kind} {role.version}" for name, role in run.roles.items()
+    }
+    rows = run.select_tasks()
     if run.data and not all(row.version for row in rows):
         # The bridge does not say when a task's data changes, so any change of the data has to count.
         version = data_digest(run.data)
@@ -31,8 +33,22 @@ def tasks(run: StageRun) -> None:
     write_rows(layout.SCORED_TASKS, TaskRow, scored_tasks(rows, params.env))
     versions = {"code": code, "verifier": f"{params.env.bridge} {verifier}"}
     layout.VERSIONS.write_text(json.dumps(versions, indent=2) + "\n", encoding="utf-8")
+    for name, version in role_versions.items():
+        layout.role_version(name).write_text(version + "\n", encoding="utf-8")
+    _ask_for_retries()
     counts = Counter(row.split for row in rows)
     print("tasks:", ", ".join(f"{count} {split}" for split, count in counts.items()), file=sys.stderr)
+
+
+def _ask_for_retries() -> None:
+    """Raise the count that a stage depends on, if its last run left errors that another try might not have."""
+    layout.RETRIES.mkdir(exist_ok=True)
+    for stage in layout.PLAYING_STAGES:
+        counter = layout.RETRIES / f"{stage}.txt"
+        count = int(counter.read_text() or 0) if counter.exists() else 0
+        outputs = (layout.DATA / stage).glob(f"*/*/{EpisodeRow.FILE}.parquet")
+        count += any(scan(path).select(pl.col("retry").any()).collect().item() for path in outputs)
+        counter.write_text(f"{count}\n")
 
 
 if __name__ == "__main__":

@@ -1,22 +1,23 @@
 """Try the wrappers on fresh rollouts, and revise them."""
 
 from envrig.experiment.stage import StageRun, run_stage
-from envrig.method.rows import WrapperRow
+from envrig.method.rows import Round, WrapperRow
 from envrig.method.validation import validate_wrappers
+from envrig.running.runner import Runner
 
 from .generate import proposals
 
 
 def validate(run: StageRun) -> None:
-    training_ids = {task.id for task in run.tasks()}
-    with run.runner() as runner:
-        for at in run.rounds:
-            first = run.read("generate", at, WrapperRow)
-            wrappers, episodes = validate_wrappers(
-                runner, run.player, run.params.designer, proposals(run, at), first, training_ids
-            )
-            run.write(at, WrapperRow, wrappers)
-            run.write_episodes(at, episodes)
+    def try_out(runner: Runner, at: Round) -> None:
+        first, training_ids = run.read("generate", at, WrapperRow), {task.id for task in run.tasks()}
+        wrappers, episodes = validate_wrappers(
+            runner, run.player, run.params.designer, proposals(run, at), first, training_ids
+        )
+        run.write(at, WrapperRow, wrappers)
+        run.write_episodes(at, episodes)
+
+    run.for_each_round(try_out)
     statuses = run.written(WrapperRow).select("status").collect()["status"].to_list()
     tried = {"wrappers": len(statuses), "accepted": statuses.count("accepted")}
     run.write_metrics({"validate": tried | run.outcome_counts()})

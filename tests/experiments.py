@@ -10,7 +10,7 @@ from pathlib import Path
 ROOT = Path(__file__).parents[1]
 SMALL = ("-S", "env.train_tasks=8", "-S", "env.eval_tasks=12")
 # No git identity, as on a fresh machine.
-VARIABLES = os.environ | {
+VARIABLES = {name: value for name, value in os.environ.items() if not name.startswith("OPENAI_")} | {
     "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
     "GIT_CONFIG_GLOBAL": os.devnull,
     "GIT_CONFIG_NOSYSTEM": "1",
@@ -36,3 +36,16 @@ def stages_run(done):
 def rollouts_run(done):
     """How many rollouts each stage really played, by its closing line."""
     return {stage: int(count) for stage, count in re.findall(r"^(\w+): (\d+) rollouts run", done.stderr, re.MULTILINE)}
+
+
+def all_rows(folder):
+    tables = [row["table_name"] for row in sql(folder, "SELECT table_name FROM duckdb_tables()")]
+    return {
+        table: sql(folder, f"SELECT COLUMNS(lambda name: name <> 'seconds') FROM {table} ORDER BY ALL")
+        for table in tables
+    }
+
+
+def commit(folder):
+    call(folder, "git", "add", "--all")
+    call(folder, "git", "commit", "--message", "Keep the run", **IDENTITY)

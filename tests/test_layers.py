@@ -196,3 +196,16 @@ def test_a_bad_file_names_its_fault(tmp_path, content, message):
     (tmp_path / "w.json").write_bytes(content)
     with pytest.raises(EnvrigError, match=message):
         Wrapper.load(tmp_path / "w.json")
+
+
+@pytest.mark.parametrize(
+    "code", ["", "def filter_actions(a, s, m): return a", SHOUT.code + "\ndef modify_transitions(): pass"]
+)
+def test_a_missing_or_misspelt_hook_is_named(code):
+    with pytest.raises(LayerError, match=r"no hook\. The hooks are filter_action"):
+        started(Contract(code=code))
+
+
+def test_layers_may_come_as_a_list_and_commands_as_text():
+    env = started([Stage(actions=["up"]), SHOUT])
+    assert env.step("up").text == "AT 2."

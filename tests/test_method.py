@@ -11,14 +11,15 @@ from envrig import Action, Chain, Contract, EnvrigError, Skill, Stage, Wrapper
 from envrig.method.baseline import play_baseline
 from envrig.method.clustering import cluster_failures, group
 from envrig.method.control import play_control
-from envrig.method.evaluation import evaluate_arms, retrieve
+from envrig.method.evaluation import evaluate_arms
 from envrig.method.mining import best_supported, deduplicate, minable
 from envrig.method.proposals import Proposal, first_proposals
+from envrig.method.retrieval import retrieve
 from envrig.method.rollouts import Player
 from envrig.method.rows import Round, SkillRow
 from envrig.method.selection import scored_tasks, select_tasks
 from envrig.method.validation import validate_wrappers
-from envrig.params import DesignerParams, EnvParams
+from envrig.params import DesignerParams, EnvParams, RetrievalParams
 from envrig.roles import Brief, Role
 
 AT = Round(0)
@@ -89,7 +90,9 @@ def test_never_won_tasks_get_easier_always_won_harder_and_the_rest_nothing():
     runner, designer = InlineRunner(Counting()), Role("designer", "offline")
     rows = play_baseline(runner, replace(player("Guesser"), max_steps=3), AT, [TASKS[0], TASKS[6]], 30)
     rows += play_baseline(runner, player("Counter"), AT, [TASKS[1]], 2)
-    proposals = first_proposals(designer, AT, TASKS, rows, *cluster_failures(runner, designer, bag_of_words, AT, rows))
+    proposals = first_proposals(
+        designer, AT, TASKS, rows, *cluster_failures(runner, designer, bag_of_words, AT, rows), 10
+    )
     assert [(each.brief.task.id, each.brief.direction, bool(each.cluster_id)) for each in proposals] == [
         ("to-2", "harder", False),
         ("to-7", "easier", True),
@@ -101,7 +104,7 @@ def forcing(command):
 
 
 IDEAS = [
-    ([Contract(code="")], "rejected", "changed nothing"),
+    ([Contract(code="def filter_action(action, state, memory):\n    return action")], "rejected", "changed nothing"),
     ([Contract(code="1 / 0")], "rejected", "ZeroDivisionError"),
     ([forcing("'down'")], "rejected", "not shown to be solvable"),
     ([forcing("'up' if state['count'] < 2 else 'submit'")], "rejected", "trivial"),
@@ -199,16 +202,24 @@ def bank(arm, *entries):
 
 def test_retrieval_takes_the_nearest_of_each_kind():
     skills = bank("original", ("a", "paint a wall"), ("a", "count to nine"), ("a", "count up"), ("b", "sing"))
-    assert [list(found) for found in retrieve(skills, bag_of_words(["count to nine", "paint"]), 1)] == [
+    assert [
+        list(found) for found in retrieve(skills, bag_of_words(["count to nine", "paint"]), RetrievalParams(top_k=1))
+    ] == [
         ["count to nine", "sing"],
         ["paint a wall", "sing"],
     ]
 
 
+def test_mmr_passes_over_a_near_copy():
+    skills = bank("original", ("a", "count to nine"), ("a", "count to nine now"), ("a", "go up"))
+    goal = bag_of_words(["count up to nine"])
+    cosine, mmr = (list(retrieve(skills, goal, RetrievalParams(method=m, top_k=2))[0]) for m in ("cosine", "mmr"))
+    assert (cosine, mmr) == (["count to nine", "count to nine now"], ["count to nine", "go up"])
+
+
 def test_arms_meet_the_same_luck_on_a_task():
-    rows = evaluate_arms(
-        InlineRunner(Counting()), player("Guesser"), bag_of_words, 1, AT, TASKS, bank("reshaped", ("a", "x"))
-    )
+    banks = {"none": [], "original": [], "reshaped": bank("reshaped", ("a", "x"))}
+    rows = evaluate_arms(InlineRunner(Counting()), player("Guesser"), bag_of_words, RetrievalParams(), AT, TASKS, banks)
     plays = {arm: [row.record.steps for row in rows if row.arm == arm] for arm in ("none", "original", "reshaped")}
     assert plays["none"] == plays["original"] == plays["reshaped"]
     assert {row.arm for row in rows if row.skill_ids} == {"reshaped"}

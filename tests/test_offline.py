@@ -23,7 +23,7 @@ from envrig.offline.designer import OfflineDesigner
 from envrig.offline.diagnosis import diagnose
 from envrig.offline.miner import OfflineMiner
 from envrig.offline.shrinking import shrink
-from envrig.params import MinerParams
+from envrig.params import MinerParams, RetrievalParams
 from envrig.roles import Attempt, Brief, Role, Weakness
 
 
@@ -165,10 +165,11 @@ def test_the_same_roles_learn_unrelated_environments(env):
     runner, player, at = InlineRunner(env), Player(Role("agent", "offline"), 30, ""), Round(0)
     training = [task for task in env.tasks() if task.split == "train"][:18]
     held_out = [task for task in env.tasks() if task.split != "train"][:18]
-    skills, _ = mine_skills(
-        runner, MinerParams(), bag_of_words, at, "original", training, play_baseline(runner, player, at, training, 20)
-    )
-    rows = evaluate_arms(runner, player, bag_of_words, 8, at, held_out, skills)
+    played = play_baseline(runner, player, at, training, 20)
+    miner = Role("miner", "offline")
+    skills, _ = mine_skills(runner, miner, MinerParams(), bag_of_words, at, "original", training, played)
+    banks = {"none": [], "original": skills}
+    rows = evaluate_arms(runner, player, bag_of_words, RetrievalParams(), at, held_out, banks)
     wins = {arm: sum(row.record.won for row in rows if row.arm == arm) for arm in ("none", "original")}
     assert wins["original"] >= wins["none"] + 6, wins
 

@@ -17,7 +17,7 @@ def path(tmp_path):
 
 
 def test_the_template_holds_the_defaults(path):
-    assert load_params(path) == Params(env={"bridge": "alfworld", "data": ""})
+    assert load_params(path) == Params(env={"bridge": "alfworld"})
 
 
 @pytest.mark.parametrize("name", ["dvc.yaml", "params.yaml", "prefect.yaml", "prefect.toml"])
@@ -54,7 +54,7 @@ def test_settings_are_typed_and_keep_the_comments(path):
         ("workers=0", "workers: .* greater than or equal to 1"),
         ("env.train_tasks=true", "env.train_tasks: .* integer"),
         ("designer.objective=best", "'signal'"),
-        ("workers", "expected key=value"),
+        ("workers", "needs key=value"),
         ("workers.count=2", "'workers' is no section"),
     ],
 )
@@ -86,3 +86,21 @@ def test_a_bad_file_names_the_place_and_the_cause(path, content, message):
     path.write_bytes(content)
     with pytest.raises(EnvrigError, match=message):
         load_params(path)
+
+
+def test_a_role_inherits_the_shared_model_settings_but_not_another_models_price(path):
+    shared = "llm={model: big, sampling: {temperature: 1, top_p: 0.9}, price: {input: 1, output: 2}}"
+    set_params(path, [shared, "miner.llm.model=small", "miner.llm.sampling.temperature=0"])
+    agent, miner = (load_params(path).llm_for(role) for role in ("agent", "miner"))
+    assert (agent.model, agent.price.output) == ("big", 2)
+    assert (miner.model, miner.sampling, miner.price) == ("small", {"temperature": 0, "top_p": 0.9}, None)
+
+
+@pytest.mark.parametrize(
+    "setting",
+    ["llm.api_key=sk-secret", "llm.key_variable=sk-secret", "agent.llm.base_url=https://me:sk-secret@127.0.0.1/v1"],
+)
+def test_a_key_given_as_a_param_is_refused_and_not_shown(path, setting):
+    with pytest.raises(EnvrigError) as refusal:
+        set_params(path, [setting])
+    assert "secret" not in str(refusal.value) + path.read_text()

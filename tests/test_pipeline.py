@@ -132,7 +132,9 @@ def test_a_table_shows_markup_and_escapes_as_text(folder):
 )
 def test_bad_input_gets_a_message_and_loses_nothing(experiment, arguments, message):
     store = (experiment / "data" / "envrig.duckdb").read_bytes()
+    params = (experiment / "params.yaml").read_text()
     done = call(experiment, "envrig", *arguments, check=False)
+    assert (experiment / "params.yaml").read_text() == params
     assert message in done.stderr
     assert (experiment / "data" / "envrig.duckdb").read_bytes() == store
 

@@ -2,27 +2,15 @@
 
 import json
 import os
+import shutil
 import signal
 import subprocess
 import time
 
 import pytest
-from experiments import IDENTITY, SMALL, VARIABLES, call, rollouts_run, sql, stages_run
+from experiments import IDENTITY, ROOT, SMALL, VARIABLES, all_rows, call, commit, rollouts_run, sql, stages_run
 
 pytestmark = pytest.mark.slow
-
-
-def all_rows(folder):
-    tables = [row["table_name"] for row in sql(folder, "SELECT table_name FROM duckdb_tables()")]
-    return {
-        table: sql(folder, f"SELECT COLUMNS(lambda name: name <> 'seconds') FROM {table} ORDER BY ALL")
-        for table in tables
-    }
-
-
-def commit(folder):
-    call(folder, "git", "add", "--all")
-    call(folder, "git", "commit", "--message", "Keep the run", **IDENTITY)
 
 
 def test_one_worker_gives_the_same_rows_as_two_even_after_a_kill(first_run, tmp_path):
@@ -68,3 +56,19 @@ def test_dvc_experiments_metrics_and_plots_work(experiment):
     page = (experiment / "dvc_plots" / "index.html").read_text()
     assert "valid_unseen: reshaped" in page
     assert "Failures by cluster" in page
+
+
+def test_the_checkout_is_an_experiment_whose_runs_can_be_kept(first_run, tmp_path):
+    """Its tree also holds the template of dvc.yaml, which DVC must not take for a pipeline."""
+    tracked = subprocess.run(["git", "ls-files"], cwd=ROOT, capture_output=True, text=True).stdout.splitlines()
+    if not tracked:
+        pytest.skip("needs a git checkout")
+    for name in tracked:
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(ROOT / name, tmp_path / name)
+    shutil.copy(first_run[0] / "params.yaml", tmp_path)
+    call(tmp_path, "git", "init")
+    commit(tmp_path)
+    done = call(tmp_path, "envrig", "run")
+    assert "Kept as run1" in done.stderr
+    assert done.stdout == first_run[1].stdout

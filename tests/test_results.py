@@ -13,7 +13,7 @@ from envrig.method.rows import TaskRow
 from envrig.store.parquet import read_rows, write_rows
 from envrig.store.query import ask_store
 from envrig.store.results import add_results
-from envrig.store.statistics import mean_interval, rate_interval
+from envrig.store.statistics import mean_interval, rate_difference_interval, rate_interval
 from envrig.store.summary import print_summary, read_figures
 
 
@@ -48,6 +48,11 @@ def test_intervals_agree_with_scipy():
     for wins in (0, 7, 25):
         expected = stats.binomtest(wins, 25).proportion_ci(method="wilson")
         assert rate_interval([1] * wins + [0] * (25 - wins))[1:] == pytest.approx(tuple(expected), abs=1e-9)
+
+
+def test_a_difference_of_rates_has_a_possible_interval_with_some_width():
+    assert rate_difference_interval([0] * 10)[1:] == (-0.3, 0.3)
+    assert rate_difference_interval([1] * 9 + [-1]).high == 1
 
 
 def test_repeating_a_task_over_seeds_does_not_narrow_the_interval(tmp_path):

@@ -1,8 +1,10 @@
 import os
+import shutil
 import sqlite3
 import subprocess
 import sys
 import threading
+import time
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,11 +13,15 @@ import pytest
 from toys import Counting, Echo, Faulty, Signalling, Touchy
 
 from envrig import EnvrigError
+from envrig.core.model import Reply
+from envrig.errors import ModelError
 from envrig.method.rollouts import Player, Rollout
 from envrig.method.rows import Round
 from envrig.roles import Role
+from envrig.running.budget import Budget
 from envrig.running.journal import Journal
 from envrig.running.runner import Runner
+from envrig.running.switchboard import ModelAccess
 
 
 @pytest.fixture
@@ -36,8 +42,17 @@ def no_environment():
     raise EnvrigError("no environment here")
 
 
-def counting_model(request):
-    return {"command": "submit" if request["text"] == f"At {request['goal'][-1]}." else "up"}
+def counting_model(goal, text):
+    return "submit" if text == f"At {goal[-1]}." else "up"
+
+
+def access(answer, **settings):
+    """A model that answers the texts of a request, for ten tokens."""
+
+    def ask(request):
+        return Reply({"content": answer(*(each["content"] for each in request.body["messages"]))}, prompt_tokens=10)
+
+    return ModelAccess(ask, **{"concurrency": 8} | settings)
 
 
 def test_any_number_of_workers_and_lanes_gives_the_same_episodes(tmp_path):
@@ -89,53 +104,128 @@ def test_a_lone_lane_runs_on_the_main_thread(journal):
 def test_episodes_overlap_while_they_wait_but_take_turns_in_the_environment(journal):
     all_waiting = threading.Barrier(6, timeout=30)
 
-    def model(request):
-        if request["text"].startswith("Count to"):
+    def model(goal, text):
+        if text == "At 1.":
             all_waiting.wait()
-        return counting_model(request)
+        return counting_model(goal, text)
 
-    with Runner(Touchy, journal, workers=1, lanes=6, model=model) as runner:
+    with Runner(Touchy, journal, workers=1, lanes=6, model=access(model)) as runner:
         assert [row.error or row.outcome for row in runner.run(rollouts("Asker"))] == ["success"] * 6
 
 
 def test_an_interrupted_episode_does_not_pay_for_its_replies_again(journal):
     answered = []
 
-    def flaky(request):
-        if request["text"] == "At 2.":
-            raise ConnectionError("gone")
-        return steady(request)
+    def flaky(goal, text):
+        if text == "At 2.":
+            raise ModelError("gone", passing=True)
+        return steady(goal, text)
 
-    def steady(request):
-        answered.append(request["text"])
-        return counting_model(request)
+    def steady(goal, text):
+        answered.append(text)
+        return counting_model(goal, text)
 
     job = rollouts("Asker")[2]
-    with Runner(Counting, journal, model=flaky) as runner:
-        assert "gone" in runner.run([job])[0].error
-    with Runner(Counting, journal, model=steady) as runner:
+    with Runner(Counting, journal, model=access(flaky)) as runner:
+        assert runner.run([job])[0].error == "gone"
+    with Runner(Counting, journal, model=access(steady)) as runner:
         assert runner.run([job])[0].outcome == "success"
     assert answered == ["Count to 3.", "At 1.", "At 2.", "At 3."]
+    with Runner(no_environment, journal) as runner:
+        assert runner.run([job])[0].tokens == 40
+        assert [call.prompt for call in runner.take_calls()] == answered
+
+
+def test_a_call_in_flight_when_its_worker_dies_is_not_made_twice(journal):
+    asked = []
+
+    def model(goal, text):
+        asked.append((goal, text))
+        if (goal, text) == ("count to 1", "At 1."):
+            time.sleep(3)
+        elif goal == "count to 4":
+            time.sleep(0.5)
+        return counting_model(goal, text)
+
+    jobs = rollouts("Asker")
+    with Runner(Faulty, journal, lanes=2, model=access(model)) as runner:
+        assert [row.outcome for row in runner.run([jobs[0], jobs[3]])] == ["success", "error"]
+    assert len(asked) == len(set(asked))
+
+
+def test_a_budget_stops_the_run_with_every_call_kept_and_raising_it_resumes(journal):
+    asked = []
+
+    def model(*texts):
+        asked.append(texts)
+        return counting_model(*texts)
+
+    limited = access(model, concurrency=3, budget=Budget(tokens=95))
+    with pytest.raises(EnvrigError, match=r"raise budget\.tokens"), Runner(Counting, journal, 1, 6, limited) as runner:
+        runner.run(rollouts("Asker"))
+    assert 10 <= len(asked) <= 12
+    assert journal.spending()["toy"].tokens == 10 * len(asked)
+    with Runner(Counting, journal, 1, 6, access(model, budget=Budget(tokens=10_000))) as runner:
+        assert all(row.outcome == "success" for row in runner.run(rollouts("Asker")))
+    assert len(asked) == len(set(asked))
+
+
+def test_a_refused_key_is_tried_once_and_makes_no_episode_an_error(journal):
+    tries = []
+
+    def refusing(*texts):
+        tries.append(texts)
+        raise EnvrigError("bad key")
+
+    with pytest.raises(EnvrigError, match=r"^bad key$"), Runner(Counting, journal, 1, 6, access(refusing)) as runner:
+        runner.run(rollouts("Asker"))
+    assert len(tries) == 1
+
+
+def test_many_errors_in_a_row_stop_the_run(journal):
+    tries = []
+
+    def rejecting(*texts):
+        tries.append(texts)
+        raise ModelError("rejected")
+
+    with (
+        pytest.raises(EnvrigError, match=r"20 episodes in a row.*rejected"),
+        Runner(Counting, journal, model=access(rejecting)) as runner,
+    ):
+        runner.run(rollouts("Asker", each=10))
+    assert len(tries) < 25
 
 
 def test_a_slow_plan_holds_up_no_other(journal):
     quick_one_finished = threading.Event()
 
-    def model(request):
-        return {"waited": request["word"] == "slow" and quick_one_finished.wait(30)}
+    def model(word):
+        return word == "slow" and quick_one_finished.wait(30)
 
     def slow():
+        yield [Echo("first")]
         return (yield [Echo("slow")])
 
     def quick():
         yield []
-        yield [Echo("one")]
-        yield [Echo("two")]
+        for word in ("one", "two", "three"):
+            yield [Echo(word)]
         quick_one_finished.set()
         return "finished"
 
-    with Runner(Counting, journal, lanes=2, model=model) as runner:
-        assert runner.drive([slow(), quick()]) == [[{"waited": True}], "finished"]
+    with Runner(Counting, journal, lanes=2, model=access(model)) as runner:
+        assert runner.drive([slow(), quick()]) == [[True], "finished"]
+
+
+def test_a_torn_last_write_loses_that_entry_alone(tmp_path):
+    journal = Journal(tmp_path / "whole")
+    journal.put("first", "kept")
+    journal.put("second", "torn")
+    shutil.copy(tmp_path / "whole", tmp_path / "torn")
+    (tmp_path / "torn-wal").write_bytes((tmp_path / "whole-wal").read_bytes()[:-100])
+    torn = Journal(tmp_path / "torn")
+    assert (torn.get("first"), torn.get("second")) == ("kept", None)
 
 
 def test_an_environment_that_cannot_be_built_stops_the_run(journal):
@@ -148,10 +238,13 @@ def test_workers_end_when_the_parent_is_killed(tmp_path):
 import pathlib, time, toys
 from envrig.running.journal import Journal
 from envrig.running.runner import Runner
+from envrig.running.switchboard import ModelAccess
 def model(request):
     print("asked", flush=True)
     time.sleep(600)
-Runner(toys.Counting, Journal(pathlib.Path({str(tmp_path)!r}) / "j"), model=model).run([toys.Echo("hello")])
+Runner(toys.Counting, Journal(pathlib.Path({str(tmp_path)!r}) / "j"), model=ModelAccess(model)).run(
+    [toys.Echo("hello")]
+)
 """
     variables = os.environ | {"PYTHONPATH": str(Path(__file__).parent)}
     with subprocess.Popen([sys.executable, "-c", script], stdout=subprocess.PIPE, env=variables) as parent:

@@ -10,7 +10,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from envrig import Action, Environment, Observation, Task, Tool, Verdict
+from envrig import Environment, Observation, Task, Tool, Verdict
+from envrig.core.model import Request
 from envrig.offline.commands import words
 from envrig.running.jobs import Job
 
@@ -168,7 +169,11 @@ class Asker:
 
     def play(self, session):
         while not session.done:
-            session.step(Action.do(session.ask({"goal": session.goal, "text": session.observation.text})["command"]))
+            session.step(session.ask(question(session.goal, session.observation.text)).message["content"])
+
+
+def question(*texts):
+    return Request("agent", {"model": "toy", "messages": [{"content": text} for text in texts]})
 
 
 @dataclass(frozen=True)
@@ -182,18 +187,18 @@ class Echo(Job):
         return self.word
 
     def run(self, env, ask):
-        return ask({"word": self.word})
+        return ask(question(self.word)).message["content"]
 
 
 class InlineRunner:
     """Runs jobs in this process, for tests of what the jobs do."""
 
-    def __init__(self, env):
-        self.env, self.jobs = env, []
+    def __init__(self, env, ask=None):
+        self.env, self.ask, self.jobs = env, ask, []
 
     def run(self, jobs):
         self.jobs += jobs
-        return [job.run(self.env, None) for job in jobs]
+        return [job.run(self.env, self.ask) for job in jobs]
 
     def drive(self, plans):
         return [self._finish(plan) for plan in plans]

@@ -135,7 +135,7 @@ _RULES = {
     ],
     "list_empty": [{"rhs": "nothing"}],
     "list_separator": [{"rhs": ", "}],
-    "list_last_separator": [{"rhs": " and "}],
+    "list_last_separator": [{"rhs": ", and "}],
 }
 _ACTIONS = {
     "gotolocation": ("go to {r}", "You walk to {r}. #view#"),

@@ -4,7 +4,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, field_validator
 
 from envrig.core.interface import Action
 from envrig.errors import EnvrigError, explain
@@ -21,7 +21,9 @@ class Stage(_Data):
     """Replays actions after reset, so that the agent starts elsewhere. They cost the agent no steps."""
 
     kind: Literal["stage"] = "stage"
-    actions: list[Action]
+    actions: list[
+        Annotated[Action, BeforeValidator(lambda given: Action.do(given) if isinstance(given, str) else given)]
+    ]
 
 
 class Contract(_Data):

@@ -40,7 +40,13 @@ class Step:
 
 @dataclass(frozen=True, slots=True)
 class Episode:
-    """One attempt at a task. It has a verdict or an error, never both."""
+    """One attempt at a task. It has a verdict or an error, never both.
+
+    Attributes:
+        layer_fault: The error was a layer's own, so another try would end the same way.
+        calls: The journal's keys for the model calls that it used.
+        tokens: What those calls took, but for the check of key and model.
+    """
 
     task_id: str
     goal: str
@@ -49,8 +55,11 @@ class Episode:
     steps: tuple[Step, ...] = ()
     verdict: Verdict | None = None
     error: str | None = None
+    layer_fault: bool = False
     seconds: float = 0.0
     id: str = ""
+    calls: tuple[str, ...] = ()
+    tokens: int = 0
 
     @property
     def outcome(self) -> Outcome:
@@ -66,6 +75,10 @@ class Episode:
     def parts_won(self) -> list[bool]:
         """Whether each task passed: one entry, or more under a Chain."""
         return [part.success for part in self.verdict.parts or [self.verdict]] if self.verdict else []
+
+    @property
+    def won_first_task(self) -> bool:
+        return any(self.parts_won[:1])
 
     @property
     def graded(self) -> bool:

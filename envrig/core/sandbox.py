@@ -1,8 +1,10 @@
 """Layer code runs here: in Monty, an interpreter in another process that has no files, network or variables."""
 
 import atexit
+import re
 from contextlib import ExitStack
 from datetime import UTC, datetime
+from difflib import get_close_matches
 from functools import cache
 from typing import Any
 
@@ -50,6 +52,12 @@ class Sandbox:
         self._run("loading", _PRELUDE)
         self._run("loading", code + "\nNone")
         self.hooks = frozenset(self._run("loading", _FIND_HOOKS))
+        defined = re.findall(r"^def (\w+)", code, re.MULTILINE)
+        misspelt = [each for each in defined if each not in HOOKS and get_close_matches(each, HOOKS, cutoff=0.9)]
+        if misspelt or not self.hooks:
+            self.close()
+            problem = f"'{misspelt[0]}' is no hook" if misspelt else "it defines no hook"
+            raise LayerError(f"{name}: {problem}. The hooks are {', '.join(HOOKS)}.")
 
     def call(self, hook: str, *arguments: Any) -> Any:
         """Call a hook with copies of plain data, and the episode's memory last."""

@@ -2,24 +2,19 @@
 
 import time
 import traceback
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from copy import copy, deepcopy
 from dataclasses import replace
-from typing import Any, Protocol
+from typing import Protocol
 
 from envrig.core.interface import Action, Environment, Observation, Tool
+from envrig.core.model import Ask, no_model
 from envrig.core.records import Episode
 from envrig.core.skill import Skill
 from envrig.core.wrapped import WrappedEnvironment, wrap
-from envrig.errors import EnvrigError, LayerError
+from envrig.errors import LayerError, ModelError
 from envrig.identity import seed_from
-
-Ask = Callable[[dict[str, Any]], dict[str, Any]]
-
-
-def no_model(request: dict[str, Any]) -> dict[str, Any]:
-    raise EnvrigError("no model is set up to answer.")
 
 
 class _EpisodeOver(BaseException):
@@ -75,7 +70,7 @@ class Session:
         observations = []
         for action in actions:
             try:
-                answer = self._env.step(self._env.action_for(action) if isinstance(action, str) else action)
+                answer = self._env.step(action)
             except Exception as fault:
                 self._fault = fault
                 raise _EpisodeOver from fault
@@ -115,7 +110,7 @@ def play(
     started = time.perf_counter()
     goal = env.task(task_id).goal
     wrapped = wrap(env)
-    verdict = error = None
+    verdict, error, layer_fault = None, None, False
     try:
         wrapped.reset(task_id, seed)
         session = Session(wrapped, max_steps, skills, seed_from(seed, "agent"), ask)
@@ -124,11 +119,11 @@ def play(
         if session._fault:
             raise session._fault
         verdict = wrapped.verdict()
-    except LayerError as fault:
-        error = str(fault)
+    except (LayerError, ModelError) as fault:
+        error, layer_fault = str(fault), isinstance(fault, LayerError)
     except Exception:
         error = traceback.format_exc()
     finally:
         wrapped.stop()
     seconds = time.perf_counter() - started
-    return Episode(task_id, goal, seed, wrapped.opening, tuple(wrapped.steps), verdict, error, seconds)
+    return Episode(task_id, goal, seed, wrapped.opening, tuple(wrapped.steps), verdict, error, layer_fault, seconds)

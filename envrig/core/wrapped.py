@@ -45,8 +45,8 @@ class WrappedEnvironment(Environment):
         self.opening, self.steps = stack.start(seed)
         return self.opening.observation
 
-    def step(self, action: Action) -> Observation:
-        step = self._running().step(action)
+    def step(self, action: Action | str) -> Observation:
+        step = self._running().step(self.action_for(action) if isinstance(action, str) else action)
         self.steps.append(step)
         return step.observation
 
@@ -105,14 +105,16 @@ class WrappedEnvironment(Environment):
 
 
 def wrap(
-    env: Environment, *layers: Layer | Wrapper, others: Mapping[str, Environment] | None = None
+    env: Environment, *layers: Layer | Sequence[Layer] | Wrapper, others: Mapping[str, Environment] | None = None
 ) -> WrappedEnvironment:
     """Put layers on an environment, which may be wrapped already.
 
     Args:
         env: The environment.
-        *layers: Layers, innermost first. A Wrapper stands for its layers.
+        *layers: Layers, innermost first. A list or a Wrapper stands for its layers.
         others: The environments that Chains may name.
     """
-    flat = [layer for item in layers for layer in (item.layers if isinstance(item, Wrapper) else [item])]
+    flat: list[Layer] = []
+    for item in layers:
+        flat += item.layers if isinstance(item, Wrapper) else item if isinstance(item, Sequence) else [item]
     return WrappedEnvironment(env, flat, others or {})

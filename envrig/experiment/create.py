@@ -3,23 +3,24 @@
 from importlib.resources import files
 from pathlib import Path
 
-from envrig.errors import EnvrigError, suggest
+from envrig.errors import EnvrigError
+from envrig.experiment import layout
+from envrig.experiment.params_file import set_params
+from envrig.experiment.presets import Preset
 from envrig.experiment.tools import DVC, call
+from envrig.llm.templates import built_in_prompts
 
-PRESETS = ("offline",)
 # Each template, and the name that it gets. Packaging tools drop files whose names start with a dot.
 _FILES = {name: name for name in ("dvc.yaml", "params.yaml", "prefect.yaml", "prefect.toml")} | {
     "gitignore": ".gitignore"
 }
 
 
-def create_experiment(folder: Path, preset: str) -> None:
+def create_experiment(folder: Path, preset: Preset) -> None:
     """Write the experiment's files, set up git and DVC, and commit, since DVC keeps runs relative to a commit."""
-    if preset not in PRESETS:
-        raise EnvrigError(f"unknown preset '{preset}'. {suggest(preset, PRESETS)}")
     if folder.is_file():
         raise EnvrigError(f"{folder} is a file. Name a new or empty folder.")
-    if taken := [name for name in (*_FILES.values(), ".dvc", ".git") if (folder / name).exists()]:
+    if taken := [name for name in (*_FILES.values(), "prompts", ".dvc", ".git") if (folder / name).exists()]:
         raise EnvrigError(f"{folder} already has {', '.join(taken)}. Name a new or empty folder.")
     folder.mkdir(parents=True, exist_ok=True)
     call("git", "init", folder=folder)
@@ -27,5 +28,15 @@ def create_experiment(folder: Path, preset: str) -> None:
     (folder / ".dvc" / "config").write_text("[core]\n    analytics = false\n    check_update = false\n")
     for template, name in _FILES.items():
         (folder / name).write_bytes((files("envrig.experiment") / "template" / template).read_bytes())
-    call("git", "add", "--force", ".dvc/config", *_FILES.values(), folder=folder)
+    written = [".dvc/config", *_FILES.values()]
+    if preset.settings:
+        params = folder / layout.PARAMS
+        set_params(params, preset.settings)
+        params.write_text(preset.header + params.read_text(encoding="utf-8"), encoding="utf-8")
+    if preset.with_prompts:
+        (folder / layout.PROMPTS).mkdir()
+        for name, text in built_in_prompts().items():
+            (folder / layout.PROMPTS / name).write_text(text, encoding="utf-8")
+        written.append(str(layout.PROMPTS))
+    call("git", "add", "--force", *written, folder=folder)
     call("git", "commit", "--message", "Start an envrig experiment", folder=folder, committing=True)

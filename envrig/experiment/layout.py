@@ -7,19 +7,29 @@ from envrig.errors import EnvrigError
 
 PARAMS = Path("params.yaml")
 PIPELINE = Path("dvc.yaml")
+PROMPTS = Path("prompts")
 DATA = Path("data")
 STORE = DATA / "envrig.duckdb"
 TRAINING_TASKS = DATA / "tasks" / "training.parquet"
 SCORED_TASKS = DATA / "tasks" / "scored.parquet"
 ALL_TASKS = DATA / "tasks" / "all.parquet"
 VERSIONS = DATA / "tasks" / "versions.json"
+RETRIES = DATA / "retries"
 METRICS = DATA / "metrics"
 PLOTS = DATA / "plots"
+
+PLAYING_STAGES = ("baseline", "validate", "control", "evaluate")
+PAYING_STAGES = ("baseline", "cluster", "generate", "validate", "control", "mine", "evaluate")
 
 
 def home() -> Path:
     """The user's own folder, also when `dvc exp run --temp` runs a stage in a copy of it."""
     return Path(os.environ.get("DVC_ROOT", "."))
+
+
+def role_version(role: str) -> Path:
+    """Changes with the role's code, model, sampling and prompts, and so brings them under DVC's eye."""
+    return DATA / "tasks" / f"{role}.txt"
 
 
 def journal_path() -> Path:

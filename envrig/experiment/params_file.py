@@ -1,7 +1,7 @@
 """Read and edit params.yaml, with the YAML library that DVC reads it with."""
 
 import io
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -18,25 +18,30 @@ def load_params(path: Path) -> Params:
     return Params.checked(_parse(_text(path), str(path), YAML(typ="safe", pure=True)), str(path))
 
 
-def set_params(path: Path, settings: Sequence[str]) -> None:
-    """Apply `key=value` settings and keep the comments. Nothing is written unless the outcome is valid."""
+def set_params(path: Path, settings: Sequence[str], check: Callable[[Params], object] = lambda params: None) -> None:
+    """Apply `key=value` settings and keep the comments. Nothing is written unless the outcome passes `check` too."""
     yaml = YAML()
     yaml.preserve_quotes = True
     document = _parse(_text(path), str(path), yaml)
     for setting in settings:
         key, equals, value = setting.partition("=")
         if not (equals and key.strip()):
-            raise EnvrigError(f"-S {setting}: expected key=value, such as -S env.train_tasks=100.")
+            raise EnvrigError("each -S needs key=value, such as -S env.train_tasks=100.")
         *sections, name = key.strip().split(".")
         holder = document
         for section in sections:
-            holder = holder.setdefault(section, {}) if isinstance(holder, dict) else None
+            if isinstance(holder, dict) and holder.get(section) is None:
+                holder[section] = {}
+            holder = holder[section] if isinstance(holder, dict) else None
         if not isinstance(holder, dict):
-            raise EnvrigError(f"-S {setting}: '{'.'.join(sections)}' is no section of {path}.")
-        holder[name] = _parse(value, f"-S {setting}", yaml) if value.strip() else ""
+            raise EnvrigError(f"-S {key}: '{'.'.join(sections)}' is no section of {path}.")
+        holder[name] = _parse(value, f"-S {key}", yaml) if value.strip() else ""
     text = io.StringIO()
     yaml.dump(document, text)
-    Params.checked(YAML(typ="safe", pure=True).load(text.getvalue()), f"{path} with -S {' -S '.join(settings)}")
+    try:
+        check(Params.checked(YAML(typ="safe", pure=True).load(text.getvalue()), "with these settings"))
+    except EnvrigError as error:
+        raise EnvrigError(f"{error}\n{path} was left as it was.") from error
     partial = path.with_suffix(".partial")
     partial.write_text(text.getvalue(), encoding="utf-8")
     partial.replace(path)

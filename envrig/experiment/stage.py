@@ -1,31 +1,41 @@
 """What every stage has in common: params, the runner, and files laid out by seed and round."""
 
 import json
+import math
 import shutil
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager
-from functools import cached_property, partial
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import closing
+from functools import cached_property
 from pathlib import Path
 from typing import Any, ClassVar, Protocol, TypeVar
 
 import polars as pl
 
-from envrig.core.interface import Environment, Task
+from envrig.core.interface import Task
 from envrig.errors import exit_on_error
 from envrig.experiment import layout
 from envrig.experiment.params_file import load_params
 from envrig.experiment.recovery import end_with_the_run
+from envrig.experiment.setup import Setup
 from envrig.identity import digest, source_digest
 from envrig.method.rollouts import Player
-from envrig.method.rows import EpisodeRow, Round, TaskRow
+from envrig.method.rows import CallRow, EpisodeRow, Round, TaskRow
 from envrig.params import Params
-from envrig.plugins import make
-from envrig.roles import Role
 from envrig.running.journal import Journal
 from envrig.running.progress import Progress
 from envrig.running.runner import Runner
 from envrig.store.parquet import read_rows, scan, write_rows
 from envrig.store.steps import StepRow, step_rows
+
+_ROLES_AT_WORK = {
+    "baseline": ["agent"],
+    "cluster": ["designer"],
+    "generate": ["designer"],
+    "validate": ["agent", "designer"],
+    "control": ["agent"],
+    "mine": ["miner"],
+    "evaluate": ["agent"],
+}
 
 
 class Filed(Protocol):
@@ -35,20 +45,11 @@ class Filed(Protocol):
 Row = TypeVar("Row", bound=Filed)
 
 
-class StageRun:
+class StageRun(Setup):
     def __init__(self, name: str, params: Params) -> None:
+        super().__init__(params)
         self.name = name
-        self.params = params
         self.rounds = [Round(seed) for seed in params.seeds]
-
-    @property
-    def data(self) -> Path | None:
-        return (layout.home() / Path(self.params.env.data).expanduser()).resolve() if self.params.env.data else None
-
-    @property
-    def make_env(self) -> Callable[[], Environment]:
-        data = {"data": str(self.data)} if self.data else {}
-        return partial(make, self.params.env.bridge, **data, **self.params.env.options)
 
     @cached_property
     def versions(self) -> dict[str, str]:
@@ -58,23 +59,29 @@ class StageRun:
 
     @cached_property
     def player(self) -> Player:
-        agent = Role("agent", self.params.agent.kind)
+        agent = self.roles["agent"]
         version = digest(agent.version, self.versions["verifier"], source_digest("envrig.core"))
         return Player(agent, self.params.env.max_steps, version)
-
-    @property
-    def designer(self) -> Role:
-        return Role("designer", self.params.designer.kind)
 
     def tasks(self, path: Path = layout.TRAINING_TASKS) -> list[Task]:
         return [row.task for row in read_rows(path, TaskRow)]
 
-    @contextmanager
-    def runner(self) -> Iterator[Runner]:
+    def for_each_round(self, work: Callable[[Runner, Round], None]) -> None:
+        """Do the stage's work on the one runner, and file the model calls that each round rested on."""
+        # Twice as many jobs as calls, so that one is ready whenever a call ends.
+        lanes = math.ceil(2 * self.params.llm.concurrency / self.params.workers) if self._asks_a_model else 1
         with closing(Journal(layout.journal_path())) as journal, Progress(self.name) as progress:
             self._take_over_earlier_output(journal)
-            with Runner(self.make_env, journal, self.params.workers, progress=progress) as runner:
-                yield runner
+            with Runner(self.make_env, journal, self.params.workers, lanes, self.model_access(), progress) as runner:
+                for at in self.rounds:
+                    work(runner, at)
+                    calls = runner.take_calls()
+                    rows = (CallRow(c.reply.call_id, self.name, at.seed, at.number, c.reply.tokens, c) for c in calls)
+                    self.write(at, CallRow, rows)
+
+    @property
+    def _asks_a_model(self) -> bool:
+        return not self.models.keys().isdisjoint(_ROLES_AT_WORK[self.name])
 
     def path(self, stage: str, at: Round, kind: type[Filed]) -> Path:
         return layout.DATA / stage / f"seed-{at.seed}" / f"round-{at.number}" / f"{kind.FILE}.parquet"
@@ -106,15 +113,18 @@ class StageRun:
         return {"rollouts": len(outcomes), "successes": outcomes.count("success"), "errors": outcomes.count("error")}
 
     def _take_over_earlier_output(self, journal: Journal) -> None:
-        """Move what the stage's last run paid for into the journal, which a clone that only pulled does not have.
+        """Move what earlier runs paid for into the journal, which a clone that has only pulled does not have.
 
         DVC leaves that output in place because dvc.yaml marks it `persist`.
         """
         folder = layout.DATA / self.name
         for path in folder.glob(f"*/*/{EpisodeRow.FILE}.parquet"):
-            graded = scan(path).filter(pl.col("outcome") != "error")
-            if missing := [key for key in graded.select("key").collect()["key"] if key not in journal]:
-                journal.put_all(graded.filter(pl.col("key").is_in(missing)).select("key", "record").collect().rows())
+            kept = scan(path).filter(~pl.col("retry"))
+            if missing := [key for key in kept.select("key").collect()["key"] if key not in journal]:
+                journal.put_all(kept.filter(pl.col("key").is_in(missing)).select("key", "record").collect().rows())
+        for path in layout.DATA.glob(f"*/*/*/{CallRow.FILE}.parquet"):  # of every stage, since the budget covers all
+            if any(key not in journal for key in scan(path).select("call_id").collect()["call_id"]):
+                journal.put_calls([row.record for row in read_rows(path, CallRow)])
         wanted = {f"seed-{at.seed}" for at in self.rounds}
         for stale in folder.glob("seed-*"):
             if stale.name not in wanted:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from envrig.core.interface import Task
-from envrig.method.rollouts import Player, Rollout, require_some_graded
+from envrig.method.rollouts import Player, Rollout, graded_by_task, require_some_graded
 from envrig.method.rows import EpisodeRow, Round
 from envrig.running.runner import Runner
 
@@ -12,3 +12,12 @@ def play_baseline(runner: Runner, player: Player, at: Round, tasks: Sequence[Tas
     rows = runner.run([Rollout(player, "baseline", at, task, index) for task in tasks for index in range(rollouts)])
     require_some_graded(rows)
     return rows
+
+
+def tasks_without_variety(rows: Sequence[EpisodeRow]) -> list[str]:
+    """The tasks that were rolled out several times, with the very same actions each time."""
+    return [
+        task_id
+        for task_id, episodes in graded_by_task(rows).items()
+        if len(episodes) > 1 and len({tuple(str(step.action) for step in each.steps) for each in episodes}) == 1
+    ]

@@ -1,14 +1,13 @@
 """Describe each failure, and group the descriptions into weaknesses."""
 
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from envrig.core.interface import Environment
+from envrig.core.model import Ask
 from envrig.core.records import Episode
-from envrig.core.session import Ask
 from envrig.embedding import Embed, Vectors
 from envrig.identity import digest
 from envrig.method.rollouts import graded_by_task
@@ -36,6 +35,20 @@ class Postmortem(Job[Diagnosis]):
         return diagnosis
 
 
+@dataclass(frozen=True)
+class Naming(Job[str]):
+    designer: Role
+    cluster_id: str
+    diagnoses: Sequence[Diagnosis]
+
+    @property
+    def id(self) -> str:
+        return digest("naming", self.cluster_id)
+
+    def run(self, env: Environment, ask: Ask) -> str:
+        return str(self.designer.build().name(self.diagnoses, ask))
+
+
 def cluster_failures(
     runner: Runner, designer: Role, embed: Embed, at: Round, episodes: Sequence[EpisodeRow]
 ) -> tuple[list[ClusterRow], list[FailureRow]]:
@@ -51,8 +64,10 @@ def cluster_failures(
     diagnoses = runner.run(jobs)
     clusters: list[ClusterRow] = []
     failures: list[FailureRow] = []
-    for number, members in enumerate(group(embed([each.description for each in diagnoses])), 1):
-        cluster_id = f"s{at.seed}-r{at.number}-c{number}"
+    groups = group(embed([each.description for each in diagnoses]))
+    members_of = {f"s{at.seed}-r{at.number}-c{number}": members for number, members in enumerate(groups, 1)}
+    names = runner.run([Naming(designer, key, [diagnoses[m] for m in members]) for key, members in members_of.items()])
+    for (cluster_id, members), name in zip(members_of.items(), names, strict=True):
         for rank, member in enumerate(members, 1):
             episode, found = jobs[member].failure, diagnoses[member]
             failures.append(
@@ -60,10 +75,9 @@ def cluster_failures(
                     cluster_id, rank, episode.id, episode.task_id, found.label, found.description, found.findings
                 )
             )
-        [(name, _)] = Counter(diagnoses[member].label for member in members).most_common(1)
-        typical = [member for member in members if diagnoses[member].label == name]
+        typical = [member for member in members if diagnoses[member].label == name] or members
         if any(cluster.name == name for cluster in clusters):
-            name = f"{name} ({number})"
+            name = f"{name} ({len(clusters) + 1})"
         examples = [jobs[member].failure.id for member in typical[:_EXAMPLES]]
         description = diagnoses[typical[0]].description
         clusters.append(ClusterRow(cluster_id, at.seed, at.number, name, description, len(members), examples))

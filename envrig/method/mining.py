@@ -5,15 +5,15 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from envrig.core.interface import Environment, Task
+from envrig.core.model import Ask
 from envrig.core.records import Episode
 from envrig.core.replay import Replayer
-from envrig.core.session import Ask
 from envrig.core.skill import Skill
 from envrig.embedding import Embed
 from envrig.identity import digest
 from envrig.method.rollouts import graded_by_task
-from envrig.method.rows import Arm, EpisodeRow, MiningRow, Round, SkillRow, WrapperRow
-from envrig.params import MinerParams
+from envrig.method.rows import EpisodeRow, MiningRow, Round, SkillRow, WrapperRow
+from envrig.params import Arm, MinerParams
 from envrig.roles import Role
 from envrig.running.jobs import Job
 from envrig.running.runner import Runner
@@ -48,6 +48,7 @@ def minable(episodes: Sequence[EpisodeRow], wrappers: Sequence[WrapperRow]) -> l
 
 def mine_skills(
     runner: Runner,
+    miner: Role,
     params: MinerParams,
     embed: Embed,
     at: Round,
@@ -55,7 +56,7 @@ def mine_skills(
     tasks: Sequence[Task],
     episodes: Sequence[EpisodeRow],
 ) -> tuple[list[SkillRow], MiningRow]:
-    miner, played = Role("miner", params.kind), graded_by_task(episodes)
+    played = graded_by_task(episodes)
     reviews = runner.run([Review(miner, at, t, played[t.id], params.max_replays) for t in tasks if played[t.id]])
     spent = MiningRow(arm, at.seed, at.number, sum(map(len, played.values())), sum(used for _, used in reviews))
     skills = best_supported(

@@ -2,16 +2,18 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from envrig.core.interface import Environment, Task
 from envrig.core.layers import Wrapper
-from envrig.core.session import Ask
+from envrig.core.model import Ask
 from envrig.identity import digest
 from envrig.method.rollouts import graded_by_task
 from envrig.method.rows import ClusterRow, EpisodeRow, FailureRow, Round, WrapperRow
 from envrig.roles import Brief, Role, Weakness
 from envrig.running.jobs import Job
+
+_CHAINABLE = 5
 
 
 @dataclass(frozen=True)
@@ -28,7 +30,9 @@ class Proposal(Job[WrapperRow | None]):
         return digest("proposal", self.round, self.brief.task.id, len(self.brief.attempts))
 
     def run(self, env: Environment, ask: Ask) -> WrapperRow | None:
-        wrapper: Wrapper | None = self.designer.build().propose(self.brief, ask)
+        env.reset(self.brief.task.id)
+        brief = replace(self.brief, tools=env.tools(), state=env.state())
+        wrapper: Wrapper | None = self.designer.build().propose(brief, ask)
         if wrapper is None:
             return None
         return WrapperRow(
@@ -52,6 +56,7 @@ def first_proposals(
     baseline: Sequence[EpisodeRow],
     clusters: Sequence[ClusterRow],
     failures: Sequence[FailureRow],
+    max_steps: int,
 ) -> list[Proposal]:
     """One for each task that was never won or always won. A task with both outcomes has its signal already."""
     played = graded_by_task(baseline)
@@ -67,10 +72,24 @@ def first_proposals(
     proposals = []
     for task in tasks:
         outcomes = {episode.won for episode in played[task.id]}
-        if outcomes == {True}:
-            proposals.append(Proposal(designer, at, None, Brief(task, "harder", played[task.id], None)))
-        elif outcomes == {False}:
-            [(cluster_id, _)] = votes[task.id].most_common(1)
-            brief = Brief(task, "easier", played[task.id], weaknesses[cluster_id])
-            proposals.append(Proposal(designer, at, cluster_id, brief))
+        if len(outcomes) != 1:
+            continue
+        cluster_id = None if True in outcomes else votes[task.id].most_common(1)[0][0]
+        others = _most_alike_first(task, tasks)
+        brief = Brief(
+            task,
+            "easier" if cluster_id else "harder",
+            played[task.id],
+            weaknesses[cluster_id] if cluster_id else None,
+            contrast=next((each for other in others for each in played[other.id] if each.won not in outcomes), None),
+            chainable=[other for other in others if any(each.won for each in played[other.id])][:_CHAINABLE],
+            max_steps=max_steps,
+        )
+        proposals.append(Proposal(designer, at, cluster_id, brief))
     return proposals
+
+
+def _most_alike_first(task: Task, tasks: Sequence[Task]) -> list[Task]:
+    words = set(task.goal.split())
+    others = (other for other in tasks if other.id != task.id)
+    return sorted(others, key=lambda other: len(words.symmetric_difference(other.goal.split())))

@@ -8,13 +8,15 @@ from pydantic import TypeAdapter
 
 from envrig.core.interface import Environment, Task
 from envrig.core.layers import Layer
+from envrig.core.model import Ask, Reply, Request
 from envrig.core.records import Episode
-from envrig.core.session import Ask, play
+from envrig.core.session import play
 from envrig.core.skill import Skill
 from envrig.core.wrapped import wrap
 from envrig.errors import EnvrigError
 from envrig.identity import digest, seed_from
-from envrig.method.rows import Arm, EpisodeRow, Round
+from envrig.method.rows import EpisodeRow, Round
+from envrig.params import Arm
 from envrig.roles import Role
 from envrig.running.jobs import Job
 from envrig.running.journal import Journal
@@ -24,7 +26,7 @@ _EPISODE = TypeAdapter(Episode)
 
 @dataclass(frozen=True)
 class Player:
-    """What all rollouts of an experiment share. `version` covers the code of the agent, the bridge and the layers."""
+    """What all rollouts of an experiment share. `version` covers the agent, the bridge and the code of the layers."""
 
     agent: Role
     max_steps: int
@@ -55,9 +57,17 @@ class Rollout(Job[EpisodeRow]):
     @property
     def _key(self) -> str:
         skills = [skill.fingerprint for skill in self.skills.values()]
-        return digest("episode", self.id, self.task.goal, self.task.version, self.player, skills)
+        return digest(
+            "episode", self.id, self.task.goal, self.task.version, self.player.max_steps, self.player.version, skills
+        )
 
     def run(self, env: Environment, ask: Ask) -> EpisodeRow:
+        replies: list[tuple[Request, Reply]] = []
+
+        def noting(request: Request) -> Reply:
+            replies.append((request, reply := ask(request)))
+            return reply
+
         episode = play(
             self.player.agent.build(),
             wrap(env, *self.layers),
@@ -65,17 +75,25 @@ class Rollout(Job[EpisodeRow]):
             max_steps=self.player.max_steps,
             skills=list(self.skills.values()),
             seed=seed_from(self._draw),
-            ask=ask,
+            ask=noting,
         )
-        return self._row(replace(episode, id=self.id))
+        calls = tuple(reply.call_id for _, reply in replies)
+        tokens = sum(reply.tokens for request, reply in replies if not request.check)
+        return self._row(replace(episode, id=self.id, calls=calls, tokens=tokens))
 
     def recall(self, journal: Journal) -> EpisodeRow | None:
         kept = journal.get(self._key)
         return self._row(_EPISODE.validate_json(kept)) if kept else None
 
     def remember(self, journal: Journal, result: EpisodeRow) -> None:
-        if result.record.graded:  # an error deserves another try
+        if not result.retry:
             journal.put(result.key, _EPISODE.dump_json(result.record, exclude_defaults=True).decode())
+
+    def calls_behind(self, result: EpisodeRow) -> Sequence[str]:
+        return result.record.calls
+
+    def fault_in(self, result: EpisodeRow) -> str | None:
+        return result.error if result.retry else None
 
     def crashed(self, reason: str) -> EpisodeRow:
         return self._row(Episode(self.task.id, self.task.goal, error=reason, id=self.id))
@@ -94,8 +112,10 @@ class Rollout(Job[EpisodeRow]):
             outcome=episode.outcome,
             score=verdict.score if verdict else None,
             steps=len(episode.own_steps),
+            tokens=episode.tokens,
             seconds=episode.seconds,
             error=episode.error,
+            retry=not (episode.graded or episode.layer_fault),
             env_first_observation=opening.env_observation.text if opening and opening.env_observation else None,
             first_observation=opening.observation.text if opening else None,
             parts=[part.success for part in verdict.parts] if verdict else [],

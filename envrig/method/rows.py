@@ -5,11 +5,12 @@ from typing import ClassVar, Literal
 
 from envrig.core.interface import Task
 from envrig.core.layers import Layer, Wrapper
+from envrig.core.model import Call
 from envrig.core.records import Episode, Outcome
 from envrig.core.skill import Skill
+from envrig.params import Arm
 from envrig.roles import Diagnosis
 
-Arm = Literal["none", "original", "reshaped"]
 Status = Literal["proposed", "accepted", "rejected", "refused"]
 
 
@@ -38,7 +39,10 @@ class TaskRow:
 
 @dataclass(frozen=True)
 class EpisodeRow:
-    """An episode and its place in the experiment. `key` and `record` are also its entry in the journal."""
+    """An episode and its place in the experiment. `key` and `record` are also its entry in the journal.
+
+    `retry` marks an error that another try might not have, and that the journal therefore does not keep.
+    """
 
     FILE: ClassVar = "episodes"
 
@@ -53,14 +57,28 @@ class EpisodeRow:
     outcome: Outcome
     score: float | None
     steps: int
+    tokens: int
     seconds: float
     error: str | None
+    retry: bool
     env_first_observation: str | None
     first_observation: str | None
     parts: list[bool]
     skill_ids: list[str]
     key: str
     record: Episode
+
+
+@dataclass(frozen=True)
+class CallRow:
+    FILE: ClassVar = "calls"
+
+    call_id: str
+    stage: str
+    seed: int
+    round: int
+    tokens: int
+    record: Call
 
 
 @dataclass(frozen=True)

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from envrig.core.layers import Layer, Stage, Wrapper
+from envrig.core.model import Ask
 from envrig.core.records import Episode
-from envrig.core.session import Ask
 from envrig.offline import diagnosis as found
 from envrig.offline.commands import content_words, moves_of
 from envrig.offline.contracts import Focus, jam
@@ -21,6 +21,9 @@ Idea = tuple[Sequence[Layer | None], str]  # layers, and what is expected of the
 class OfflineDesigner:
     def diagnose(self, failure: Episode, peers: Sequence[Episode], ask: Ask) -> Diagnosis:
         return found.diagnose(failure, peers)
+
+    def name(self, diagnoses: Sequence[Diagnosis], ask: Ask) -> str:
+        return Counter(each.label for each in diagnoses).most_common(1)[0][0]
 
     def propose(self, brief: Brief, ask: Ask) -> Wrapper | None:
         tried = [attempt.wrapper.layers for attempt in brief.attempts]

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from envrig.core.interface import Task
+from envrig.core.model import Ask
 from envrig.core.records import Episode
 from envrig.core.replay import Replayer
-from envrig.core.session import Ask
 from envrig.core.skill import Skill
 from envrig.offline.procedures import procedure_skills
 from envrig.offline.shrinking import shrink

@@ -5,7 +5,7 @@ from collections.abc import Generator, Sequence
 from typing import Any, Generic, TypeAlias, TypeVar
 
 from envrig.core.interface import Environment
-from envrig.core.session import Ask
+from envrig.core.model import Ask
 from envrig.errors import EnvrigError
 from envrig.running.journal import Journal
 
@@ -30,6 +30,14 @@ class Job(ABC, Generic[Result]):
 
     def remember(self, journal: Journal, result: Result) -> None:
         """Keep the result for `recall`."""
+
+    def calls_behind(self, result: Result) -> Sequence[str]:
+        """The journal's keys for the model calls that a recalled result rests on."""
+        return ()
+
+    def fault_in(self, result: Result) -> str | None:
+        """What broke, if the result is one that a working set-up would not give."""
+        return None
 
     def crashed(self, reason: str) -> Result:
         """The result of a job that kills its process even when it runs alone."""

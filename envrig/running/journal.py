@@ -2,12 +2,18 @@
 
 import sqlite3
 import zlib
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+from pydantic import TypeAdapter
+
+from envrig.core.model import Call
 from envrig.errors import EnvrigError
+from envrig.running.budget import Usage
 
 FORMAT_VERSION = 1
+_CALL = TypeAdapter(Call)
 
 
 class Journal:
@@ -24,7 +30,10 @@ class Journal:
                 f"""PRAGMA journal_mode = WAL;
                 PRAGMA synchronous = FULL;
                 PRAGMA user_version = {FORMAT_VERSION};
-                CREATE TABLE IF NOT EXISTS entries (key TEXT PRIMARY KEY, value BLOB NOT NULL);"""
+                CREATE TABLE IF NOT EXISTS entries (key TEXT PRIMARY KEY, value BLOB NOT NULL);
+                CREATE TABLE IF NOT EXISTS usage (
+                    key TEXT PRIMARY KEY, model TEXT, prompt INTEGER, cached INTEGER, completion INTEGER
+                );"""
             )
         except sqlite3.DatabaseError as error:
             raise EnvrigError(
@@ -42,9 +51,28 @@ class Journal:
         self.put_all([(key, value)])
 
     def put_all(self, entries: Iterable[tuple[str, str]]) -> None:
-        rows = ((key, zlib.compress(value.encode(), 1)) for key, value in entries)
         with self._db:
-            self._db.executemany("INSERT OR IGNORE INTO entries VALUES (?, ?)", rows)
+            self._insert(entries)
+
+    def get_call(self, key: str) -> Call | None:
+        kept = self.get(key)
+        return _CALL.validate_json(kept) if kept else None
+
+    def put_calls(self, calls: Sequence[Call]) -> None:
+        with self._db:
+            self._insert((call.reply.call_id, _CALL.dump_json(call).decode()) for call in calls)
+            for call, reply in ((call, call.reply) for call in calls):
+                row = reply.call_id, call.model, reply.prompt_tokens, reply.cached_tokens, reply.completion_tokens
+                self._db.execute("INSERT OR IGNORE INTO usage VALUES (?, ?, ?, ?, ?)", row)
+
+    def spending(self) -> defaultdict[str, Usage]:
+        """The tokens of all calls, by model."""
+        rows = self._db.execute("SELECT model, sum(prompt), sum(cached), sum(completion) FROM usage GROUP BY model")
+        return defaultdict(Usage, {model: Usage(*tokens) for model, *tokens in rows})
+
+    def _insert(self, entries: Iterable[tuple[str, str]]) -> None:
+        rows = ((key, zlib.compress(value.encode(), 1)) for key, value in entries)
+        self._db.executemany("INSERT OR IGNORE INTO entries VALUES (?, ?)", rows)
 
     def close(self) -> None:
         self._db.close()

@@ -17,7 +17,7 @@ class Event(NamedTuple):
     """Something for the parent's one loop to handle."""
 
     kind: str
-    worker: "Worker"
+    worker: "Worker | None" = None
     ticket: int = -1
     payload: Any = None
 

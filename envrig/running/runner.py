@@ -1,20 +1,20 @@
 """The one runner. Workers do the work; this process alone calls the model and writes the journal."""
 
 import itertools
-import json
-import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
 from envrig.core.interface import Environment
-from envrig.core.session import Ask, no_model
+from envrig.core.model import Call
 from envrig.errors import EnvrigError
-from envrig.identity import digest
 from envrig.running.jobs import Job, Plan, Result
 from envrig.running.journal import Journal
-from envrig.running.pool import Event, Pool
+from envrig.running.pool import Event, Pool, Worker
 from envrig.running.progress import Progress
+from envrig.running.switchboard import ModelAccess, Switchboard
+
+MOST_FAULTS_IN_A_ROW = 20
 
 
 @dataclass
@@ -35,7 +35,7 @@ class Runner:
         journal: Where finished episodes and model replies are kept and looked up.
         workers: How many processes.
         lanes: How many jobs overlap in each process while they wait for a model.
-        model: Answers what jobs ask. It is called on a thread of this process, many times at once.
+        model: Answers what jobs ask.
         progress: Told of each job.
     """
 
@@ -45,12 +45,15 @@ class Runner:
         journal: Journal,
         workers: int = 1,
         lanes: int = 1,
-        model: Ask = no_model,
+        model: ModelAccess | None = None,
         progress: Progress | None = None,
     ) -> None:
         self._pool = Pool(make_env, workers, lanes)
         self._journal = journal
-        self._model = model
+        self._switchboard = Switchboard(
+            journal, model or ModelAccess(), lambda finish: self._pool.events.put(Event("called", payload=finish))
+        )
+        self._faults_in_a_row = 0
         self._progress = progress or Progress("")
         self._tickets = itertools.count()
         self._awaited: dict[int, tuple[Job[Any], _Driven, int]] = {}
@@ -75,9 +78,16 @@ class Runner:
         for each in driven:
             self._advance(each)
         while self._awaited:
-            self._pool.dispatch()
+            if not self._switchboard.stopped:
+                self._pool.dispatch()
+            elif not self._switchboard.in_flight:  # what is being paid for has reached the journal
+                raise self._switchboard.stopped
             self._handle(self._pool.events.get())
         return [each.value for each in driven]
+
+    def take_calls(self) -> list[Call]:
+        """The model calls behind the results given since this was last asked."""
+        return self._switchboard.take_used()
 
     def _advance(self, driven: _Driven) -> None:
         while driven.missing == 0:
@@ -94,47 +104,35 @@ class Runner:
                     self._awaited[ticket] = (job, driven, position)
                     self._pool.submit(ticket, job)
                     driven.missing += 1
+                else:
+                    for key in job.calls_behind(recalled):
+                        self._switchboard.recall(key)
 
     def _handle(self, event: Event) -> None:
-        match event.kind:
-            case "done":
-                self._pool.finished(event.worker, event.ticket)
-                self._settle(event.ticket, event.payload)
-            case "died":
-                for ticket, reason in self._pool.bury(event.worker).items():
+        match event:
+            case ("done", Worker() as worker, ticket, result):
+                self._pool.finished(worker, ticket)
+                self._settle(ticket, result)
+            case ("died", Worker() as worker, _, _):
+                for ticket, reason in self._pool.bury(worker).items():
                     self._settle(ticket, self._awaited[ticket][0].crashed(reason))
-            case "ask":
-                self._ask(event)
-            case "answered":
-                key, reply = event.payload
-                if not isinstance(reply, Exception):
-                    self._journal.put(key, json.dumps(reply))
-                event.worker.send(("reply", event.ticket, reply))
+            case ("ask", Worker() as worker, ticket, (index, request)):
+                job_id = self._awaited[ticket][0].id
+                self._switchboard.ask(job_id, index, request, lambda reply: worker.send(("reply", ticket, reply)))
+            case ("called", _, _, finish):
+                finish()
             case _:
-                raise EnvrigError(event.payload)
+                self._switchboard.stop(EnvrigError(event.payload))
 
     def _settle(self, ticket: int, result: object) -> None:
         job, driven, position = self._awaited.pop(ticket)
         job.remember(self._journal, result)
         self._progress.finish(type(job).__name__)
+        fault = job.fault_in(result)
+        self._faults_in_a_row = self._faults_in_a_row + 1 if fault else 0
+        if self._faults_in_a_row >= MOST_FAULTS_IN_A_ROW:
+            self._switchboard.stop(EnvrigError(f"{MOST_FAULTS_IN_A_ROW} episodes in a row broke. The last: {fault}"))
         assert driven.results is not None
         driven.results[position] = result
         driven.missing -= 1
         self._advance(driven)
-
-    def _ask(self, event: Event) -> None:
-        index, request = event.payload
-        key = digest("call", self._awaited[event.ticket][0].id, index, request)
-        if (kept := self._journal.get(key)) is not None:
-            event.worker.send(("reply", event.ticket, json.loads(kept)))
-            return
-
-        def call() -> None:
-            reply: dict[str, Any] | Exception
-            try:
-                reply = self._model(request)
-            except Exception as error:
-                reply = EnvrigError(f"the model call failed: {error}")
-            self._pool.events.put(Event("answered", event.worker, event.ticket, (key, reply)))
-
-        threading.Thread(target=call, daemon=True).start()

@@ -12,6 +12,7 @@ from queue import SimpleQueue
 from typing import Any, TypeVar
 
 from envrig.core.interface import Action, Environment, Observation, Task, Tool, Verdict
+from envrig.core.model import Reply, Request
 from envrig.errors import EnvrigError
 from envrig.running.jobs import Job
 
@@ -31,7 +32,7 @@ class _Worker:
         self._sending = threading.Lock()
         self._using_env = threading.Lock()
         self._jobs: SimpleQueue[tuple[int, Job[Any]] | None] = SimpleQueue()
-        self._replies: dict[int, SimpleQueue[dict[str, Any] | Exception]] = {}
+        self._replies: dict[int, SimpleQueue[Reply | Exception]] = {}
 
     def serve(self, lanes: int) -> None:
         threading.Thread(target=self._listen, args=(lanes,), daemon=True).start()
@@ -85,7 +86,7 @@ class _Worker:
         replies = self._replies[ticket] = SimpleQueue()
         calls = itertools.count()
 
-        def ask(request: dict[str, Any]) -> dict[str, Any]:
+        def ask(request: Request) -> Reply:
             self._send("ask", ticket, (next(calls), request))
             reply = replies.get()
             if isinstance(reply, Exception):

@@ -4,12 +4,14 @@ import json
 import re
 import tempfile
 from collections.abc import Mapping, Sequence
+from dataclasses import asdict
 from importlib.resources import files
 from pathlib import Path
 
 import duckdb
 
 from envrig.identity import digest
+from envrig.running.budget import Price
 from envrig.store.query import FORMAT_VERSION, OFFLINE
 from envrig.store.results import add_results
 
@@ -21,11 +23,21 @@ _LOADS = {
     "tasks": ["INSERT INTO tasks BY NAME FROM read_parquet($files) ORDER BY task_id"],
     "episodes": [
         """INSERT INTO episodes BY NAME
-        SELECT * EXCLUDE (skill_ids, key, record) REPLACE (parts::JSON::BOOLEAN[] AS parts), 0 AS tokens
+        SELECT * EXCLUDE (retry, skill_ids, key, record) REPLACE (parts::JSON::BOOLEAN[] AS parts)
         FROM read_parquet($files) ORDER BY seed, round, stage, task_id, episode_id""",
         """INSERT INTO episode_skills
         SELECT episode_id, unnest(ids), 'retrieved', generate_subscripts(ids, 1)
         FROM (SELECT episode_id, skill_ids::JSON::VARCHAR[] AS ids FROM read_parquet($files)) ORDER BY ALL""",
+    ],
+    # A check serves every stage, and is listed under the first.
+    "calls": [
+        """INSERT INTO llm_calls
+        SELECT call_id, stage, seed, round, if((record->>'role') = 'agent', record->>'job_id', NULL),
+            record->>'role', record->>'model', reply->>'served_by', tokens,
+            reply->>'prompt_tokens', reply->>'cached_tokens', reply->>'completion_tokens', reply->>'reasoning_tokens',
+            NULL, reply->>'seconds', reply->>'finish_reason', reply->>'warning', record->>'prompt', reply->'message'
+        FROM (SELECT *, record->'reply' AS reply, file_index AS position FROM read_parquet($files))
+        QUALIFY row_number() OVER (PARTITION BY call_id ORDER BY position) = 1 ORDER BY position, call_id"""
     ],
     "steps": [
         """INSERT INTO steps BY NAME
@@ -52,13 +64,16 @@ _LOADS = {
 }
 
 
-def build_store(path: Path, sources: Mapping[str, Sequence[Path]], run: Mapping[str, object]) -> None:
+def build_store(
+    path: Path, sources: Mapping[str, Sequence[Path]], run: Mapping[str, object], prices: Mapping[str, Price]
+) -> None:
     """Replace the store in one step, so that a reader who holds the old one is never in the way.
 
     Args:
         path: Where the store goes.
         sources: The Parquet files of each kind.
         run: The row of `runs`, without its id.
+        prices: By model, where the user gave them.
     """
     with tempfile.TemporaryDirectory(dir=path.parent, prefix=".building-") as scratch:
         partial = Path(scratch) / path.name
@@ -70,9 +85,28 @@ def build_store(path: Path, sources: Mapping[str, Sequence[Path]], run: Mapping[
             for kind, statements in _LOADS.items():
                 for statement in statements:
                     store.execute(statement, {"files": [str(file) for file in sources[kind]]})
+            _add_costs(store, prices)
             add_results(store)
             store.commit()
         partial.replace(path)
+
+
+def _add_costs(store: duckdb.DuckDBPyConnection, prices: Mapping[str, Price]) -> None:
+    for model, price in prices.items():
+        store.execute(
+            """UPDATE llm_calls SET cost = ((prompt_tokens - cached_tokens) * $input + cached_tokens * $cached
+                + completion_tokens * $output) / 1e6 WHERE model = $model""",
+            asdict(price) | {"model": model},
+        )
+    # As decimals, whose sum does not depend on the order of adding.
+    store.execute(
+        """UPDATE episodes SET cost = calls.cost, warnings = calls.warnings
+        FROM (
+            SELECT episode_id, sum(cost::DECIMAL(18, 9)) AS cost,
+                string_agg(DISTINCT warning ORDER BY warning) AS warnings
+            FROM llm_calls GROUP BY ALL
+        ) calls WHERE episodes.episode_id = calls.episode_id"""
+    )
 
 
 def _create_tables(store: duckdb.DuckDBPyConnection) -> None:

@@ -22,8 +22,12 @@ def wide_console() -> Console:
     return Console(highlight=False, markup=False, emoji=False, width=None if sys.stdout.isatty() else 100_000)
 
 
+def plain_table(*headers: str) -> Table:
+    return Table(*headers, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+
+
 def print_table(answer: Answer) -> None:
-    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    table = plain_table()
     for column in answer.columns:
         table.add_column(_cell(column), overflow="fold")
     for row in answer.rows:

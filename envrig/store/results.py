@@ -2,9 +2,10 @@
 
 from duckdb import DuckDBPyConnection
 
-from envrig.store.statistics import mean_interval, rate_interval
+from envrig.store.statistics import mean_interval, rate_difference_interval, rate_interval
 
-_COMPARISONS = "VALUES ('original', 'none'), ('reshaped', 'none'), ('reshaped', 'original')"
+_COMPARISONS = """VALUES ('baseline_only', 'none'), ('original', 'none'), ('reshaped', 'none'),
+    ('reshaped', 'baseline_only'), ('reshaped', 'original')"""
 
 # Rows of (round, split, arm, versus, metric, one mean per task). A pair counts only where both sides were graded.
 _PER_TASK = f"""
@@ -38,6 +39,18 @@ UNPIVOT (
     WHERE e.round = t.round AND stage <> 'evaluate' AND coalesce(e.arm, t.arm) = t.arm GROUP BY ALL
 ) ON rollouts, errors
 UNION ALL
+SELECT round, NULL, arm, 'tokens', sum(tokens) / any_value(n) FROM trained JOIN llm_calls USING (round), seeds
+WHERE role <> 'check' AND (
+    stage = 'baseline' OR (arm, stage) = ('original', 'control')
+    OR arm = 'reshaped' AND stage IN ('generate', 'validate')
+) GROUP BY ALL
+UNION ALL
+UNPIVOT (
+    SELECT round, NULL AS split, NULL AS arm,
+        sum(tokens)::DOUBLE AS tokens, if(count(cost) = count(*), sum(cost::DECIMAL(18, 9))::DOUBLE, NULL) AS cost
+    FROM llm_calls GROUP BY ALL
+) ON tokens, cost
+UNION ALL
 SELECT round, NULL, arm, 'replays', avg(replays) FROM mining GROUP BY ALL
 UNION ALL
 SELECT round, NULL, arm, 'skills', count(skill_id) / any_value(n)
@@ -48,7 +61,8 @@ ORDER BY ALL
 
 def add_results(store: DuckDBPyConnection) -> None:
     for *place, versus, metric, values in store.execute(_PER_TASK).fetchall():
-        estimate = rate_interval(values) if metric == "success" and versus is None else mean_interval(values)
+        interval = mean_interval if metric == "steps" else rate_difference_interval if versus else rate_interval
+        estimate = interval(values)
         row = [*place, versus, metric, *estimate, len(values), estimate.within_noise if versus else None]
         store.execute("INSERT INTO results VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", row)
     store.execute(_COUNTS)

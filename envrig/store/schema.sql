@@ -10,9 +10,9 @@ CREATE TABLE runs (
     run_id VARCHAR,  -- A digest of the other columns.
     params JSON,  -- params.yaml, less the settings that cannot change a result.
     envrig_version VARCHAR,  -- The version of the envrig package.
-    code_version VARCHAR,  -- A digest of envrig's source, and that of the bridge and the roles.
+    code_version VARCHAR,  -- A digest of envrig's source, and the bridge's.
     data_version VARCHAR,  -- A digest of the tasks that were used.
-    model_version VARCHAR,  -- The agent's kind, and a digest of its source.
+    model_version VARCHAR,  -- For each role, its model or kind, and a digest of its source, sampling and prompts.
     verifier_version VARCHAR  -- The bridge's name, and a digest of its source and options.
 );
 
@@ -31,7 +31,7 @@ CREATE TABLE episodes (
     stage VARCHAR,  -- baseline, validate, control or evaluate.
     seed INTEGER,  -- Which repeat of the whole experiment.
     round INTEGER,  -- The round, from 1.
-    arm VARCHAR,  -- none, original or reshaped. NULL in baseline, which both trained arms mine.
+    arm VARCHAR,  -- none, original, reshaped or baseline_only. NULL in baseline, which all trained arms mine.
     task_id VARCHAR,  -- Joins tasks.
     split VARCHAR,  -- The bridge's name for the task's split, or dev.
     wrapper_id VARCHAR,  -- Joins wrappers. NULL for an unwrapped task.
@@ -40,8 +40,9 @@ CREATE TABLE episodes (
     steps INTEGER,  -- The agent's own actions, blocked ones included.
     tokens BIGINT,  -- Model tokens used. 0 for the offline agent.
     cost DOUBLE,  -- US dollars. NULL where no price is known.
-    seconds DOUBLE,  -- Wall time when it was played. The only column that differs between equal runs.
+    seconds DOUBLE,  -- Wall time when it was played. Times are the only columns that differ between equal runs.
     error VARCHAR,  -- What broke, where the outcome is error.
+    warnings VARCHAR,  -- The warnings on its model calls, with commas between. NULL if there were none.
     env_first_observation VARCHAR,  -- What the environment said on reset.
     first_observation VARCHAR,  -- What the agent saw first, after all layers.
     parts BOOLEAN[]  -- Under a Chain, whether each task passed. Empty otherwise.
@@ -67,7 +68,7 @@ CREATE TABLE clusters (
     cluster_id VARCHAR,  -- Seed, round, and rank by size.
     seed INTEGER,  -- Which repeat of the whole experiment.
     round INTEGER,  -- The round, from 1.
-    name VARCHAR,  -- The commonest label among its failures.
+    name VARCHAR,  -- What its failures have in common, in a few words.
     description VARCHAR,  -- The description of a typical failure.
     size INTEGER,  -- How many failures it has.
     examples VARCHAR[]  -- The episode ids of up to three typical failures.
@@ -106,7 +107,7 @@ CREATE TABLE skills (
     skill_id VARCHAR,  -- A digest of seed, round, arm and content.
     seed INTEGER,  -- Which repeat of the whole experiment.
     round INTEGER,  -- The round, from 1.
-    arm VARCHAR,  -- original or reshaped.
+    arm VARCHAR,  -- original, reshaped or baseline_only.
     kind VARCHAR,  -- Skills compete in retrieval only with others of their kind.
     title VARCHAR,  -- A few words.
     when_to_use VARCHAR,  -- Compared with a task's goal in retrieval.
@@ -128,29 +129,41 @@ CREATE TABLE episode_skills (
 CREATE TABLE mining (
     seed INTEGER,  -- Which repeat of the whole experiment.
     round INTEGER,  -- The round, from 1.
-    arm VARCHAR,  -- original or reshaped.
+    arm VARCHAR,  -- original, reshaped or baseline_only.
     rollouts INTEGER,  -- The graded episodes that it read.
     replays INTEGER  -- Its replays on the bare environment, which involve no agent.
 );
 
--- One row per model call. Empty while all roles are offline.
+-- One row per model call that this run rests on. Empty while all roles are offline.
 CREATE TABLE llm_calls (
     call_id VARCHAR,  -- The call's key in the journal.
+    stage VARCHAR,  -- The stage that made it.
+    seed INTEGER,  -- Which repeat of the whole experiment.
+    round INTEGER,  -- The round, from 1.
     episode_id VARCHAR,  -- Joins episodes, for the agent's calls.
-    role VARCHAR,  -- agent, designer or miner.
-    model VARCHAR,  -- The model that answered.
+    role VARCHAR,  -- agent, designer, miner, or check for the call that tests key and model.
+    model VARCHAR,  -- The model that was asked for.
+    served_by VARCHAR,  -- The model that the server says it used.
     tokens BIGINT,  -- Prompt and completion tokens together.
-    cost DOUBLE,  -- US dollars. NULL where no price is known.
-    seconds DOUBLE  -- Wall time of the call.
+    prompt_tokens BIGINT,  -- Tokens sent, cached ones included.
+    cached_tokens BIGINT,  -- Prompt tokens that the provider had cached.
+    completion_tokens BIGINT,  -- Tokens received, reasoning included.
+    reasoning_tokens BIGINT,  -- Completion tokens that went on reasoning.
+    cost DOUBLE,  -- US dollars, at the prices in params. NULL where there is none.
+    seconds DOUBLE,  -- Wall time of the try that worked.
+    finish_reason VARCHAR,  -- Why the reply ended, in the server's words.
+    warning VARCHAR,  -- tools_ignored, prompt_cut, too_long, only_reasoning, reply_cut or no_usage. NULL if all was well.
+    prompt VARCHAR,  -- The last message of the request.
+    reply JSON  -- The assistant's message.
 );
 
 -- Every figure that the report shows.
 CREATE TABLE results (
     round INTEGER,  -- The round, from 1.
     split VARCHAR,  -- The scored split. NULL for training figures.
-    arm VARCHAR,  -- none, original or reshaped.
+    arm VARCHAR,  -- none, original, reshaped or baseline_only.
     versus VARCHAR,  -- For a paired difference, the arm that is subtracted. NULL otherwise.
-    metric VARCHAR,  -- success, steps, errors, success_of_all_attempts, or per seed: rollouts, replays, skills.
+    metric VARCHAR,  -- success, steps, errors, success_of_all_attempts, or per seed: rollouts, tokens, replays, skills. Without an arm: tokens, cost.
     value DOUBLE,  -- The figure. Rates are shares of 1.
     low DOUBLE,  -- The lower end of its 95% interval, with the task as the unit. NULL under 10 tasks.
     high DOUBLE,  -- The upper end of that interval.

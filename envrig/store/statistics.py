@@ -29,6 +29,16 @@ def mean_interval(values: Sequence[float]) -> Estimate:
     return Estimate(mean, mean - margin, mean + margin)
 
 
+def rate_difference_interval(differences: Sequence[float]) -> Estimate:
+    """Student's t within the possible range. Where all tasks agree, up to 3 in n others may still differ."""
+    value, low, high = mean_interval(differences)
+    if low is None or high is None:
+        return Estimate(value)
+    if len(set(differences)) == 1:
+        low, high = value - 3 / len(differences), value + 3 / len(differences)
+    return Estimate(value, max(low, -1), min(high, 1))
+
+
 def rate_interval(rates: Sequence[float]) -> Estimate:
     """Wilson's interval, which keeps a width at 0% and 100%. With several seeds per task it errs on the wide side."""
     rate, count = statistics.fmean(rates), len(rates)

@@ -1,16 +1,17 @@
 """The report in a terminal. Every figure comes from the `results` table."""
 
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, get_args
 
-from rich import box
 from rich.table import Table
 
-from envrig.store.formats import wide_console
+from envrig.core.model import SCRIPTED_MODEL
+from envrig.params import Arm
+from envrig.store.formats import plain_table, wide_console
 from envrig.store.query import open_store
 from envrig.store.statistics import MIN_TASKS
 
-_ARMS = ("none", "original", "reshaped")
+_CEILING = 0.97
 
 
 class Figure(NamedTuple):
@@ -21,7 +22,7 @@ class Figure(NamedTuple):
     within_noise: bool
 
 
-Figures = dict[tuple[str | None, str, str | None, str], Figure]  # by split, arm, versus and metric
+Figures = dict[tuple[str | None, str | None, str | None, str], Figure]  # by split, arm, versus and metric
 
 
 def read_figures(store_path: Path) -> Figures:
@@ -37,22 +38,25 @@ def print_summary(store_path: Path) -> None:
     figures = read_figures(store_path)
     splits = sorted({split for split, *_ in figures if split})
     console = wide_console()
-    for part in (_arms(figures, splits), _differences(figures, splits), _spending(figures)):
+    scripted = _is_scripted(store_path)
+    differences = [] if scripted else [_differences(figures, splits)]
+    for part in (_arms(figures, splits), *differences, _spending(figures)):
         console.print()
         console.print(part)
     console.print()
-    for line in _conclusions(figures, splits):
+    no_gain = ["The scripted endpoint answered in this run. That tests the plumbing, and measures no gain."]
+    for line in _bill(figures) + (no_gain if scripted else _conclusions(figures, splits)):
         console.print(line)
 
 
-def _table(*headers: str) -> Table:
-    return Table(*headers, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+def _arms_in(figures: Figures) -> list[str]:
+    return [arm for arm in get_args(Arm) if any(key[1] == arm for key in figures)]
 
 
 def _arms(figures: Figures, splits: list[str]) -> Table:
-    table = _table("split", "arm", "tasks", "success % [95%]", "steps", "errors")
+    table = plain_table("split", "arm", "tasks", "success % [95%]", "steps", "errors")
     for split in splits:
-        for arm in _ARMS:
+        for arm in _arms_in(figures):
             success, steps = figures.get((split, arm, None, "success")), figures.get((split, arm, None, "steps"))
             errors = f"{figures[split, arm, None, 'errors'].value:.0f}"
             if overall := figures.get((split, arm, None, "success_of_all_attempts")):
@@ -63,7 +67,7 @@ def _arms(figures: Figures, splits: list[str]) -> Table:
 
 
 def _differences(figures: Figures, splits: list[str]) -> Table:
-    table = _table("split", "paired difference", "success, points [95%]", "steps [95%]")
+    table = plain_table("split", "paired difference", "success, points [95%]", "steps [95%]")
     for split in splits:
         for arm, versus in [(key[1], key[2]) for key in figures if key[0] == split and key[2] and key[3] == "success"]:
             cells = []
@@ -75,11 +79,26 @@ def _differences(figures: Figures, splits: list[str]) -> Table:
 
 
 def _spending(figures: Figures) -> Table:
-    table = _table("arm", "rollouts per seed", "replays per seed", "skills per seed", "errors")
-    for arm in _ARMS[1:]:
-        metrics = ("rollouts", "replays", "skills", "errors")
-        table.add_row(arm, *(f"{figures[None, arm, None, metric].value:,.0f}" for metric in metrics))
+    metrics = [
+        each for each in ("rollouts", "tokens", "replays", "skills") if (None, "reshaped", None, each) in figures
+    ]
+    table = plain_table("per seed", *metrics, "errors in all")
+    for arm in _arms_in(figures)[1:]:
+        cells = (figures.get((None, arm, None, metric)) for metric in (*metrics, "errors"))
+        table.add_row(arm, *(f"{cell.value if cell else 0:,.0f}" for cell in cells))
     return table
+
+
+def _bill(figures: Figures) -> list[str]:
+    tokens, cost = (figures.get((None, None, None, metric)) for metric in ("tokens", "cost"))
+    if tokens is None:
+        return []
+    return [f"All stages together used {tokens.value:,.0f} tokens{f', for ${cost.value:,.2f}' if cost else ''}."]
+
+
+def _is_scripted(store_path: Path) -> bool:
+    with open_store(store_path) as store:
+        return bool(store.execute("SELECT 1 FROM llm_calls WHERE served_by = ? LIMIT 1", [SCRIPTED_MODEL]).fetchall())
 
 
 def _conclusions(figures: Figures, splits: list[str]) -> list[str]:
@@ -88,6 +107,8 @@ def _conclusions(figures: Figures, splits: list[str]) -> list[str]:
         for versus, name in (("none", "no skills"), ("original", "the equal-cost control")):
             if figure := figures.get((split, "reshaped", versus, "success")):
                 lines.append(f"{split}: against {name}, {_in_words(figure)}.")
+        if (control := figures.get((split, "original", None, "success"))) and control.value >= _CEILING:
+            lines.append(f"{split}: the control is at the ceiling. Try fewer training tasks, or harder ones.")
     for (where, arm, *compared), figure in figures.items():
         if compared == ["none", "success"] and figure.value < 0 and not figure.within_noise:
             lines.append(f"Warning: on {where}, the {arm} skills do worse than none. Read them before trusting a gain.")

@@ -9,25 +9,43 @@ env:
   # Other keys go to the bridge. alfworld takes `engine: official` and `generator_seed`.
 
 seeds: [0]             # each one repeats the whole experiment
+extra_arms: []         # [baseline_only] adds skills from the baseline rollouts alone
+
+llm:                   # for the roles whose kind is llm
+  base_url: ""         # empty is OpenAI
+  model: ""
+  key_variable: OPENAI_API_KEY   # the key itself never goes in this file
+  sampling: {}         # sent as it is, such as {temperature: 0.7}
+  context_tokens: 32000
+  concurrency: 16      # calls in flight
+  price: null          # dollars per million tokens: {input: 0.4, cached: 0.1, output: 1.6}
+
+budget:                # for all that this folder ever pays; raise it to resume
+  tokens: null
+  usd: null
 
 agent:
-  kind: offline        # offline, or module:name
+  kind: offline        # offline, llm, or module:name
+  llm: {}              # what differs from the llm section for this role
 
 baseline:
   rollouts: 5          # per training task
 
 designer:
   kind: offline
+  llm: {}
   objective: signal    # keep a wrapper that gives a win beside a loss
   rollouts: 5          # per wrapper
   max_revisions: 5
 
 miner:
   kind: offline
+  llm: {}
   max_skills: 150      # per arm
   max_replays: 300     # per arm and task, to cut a win down to what it needed
 
 retrieval:
+  method: cosine       # or mmr, for more varied skills
   top_k: 8             # skills of each kind, per task
 
 embedding:

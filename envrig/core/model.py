@@ -1,0 +1,70 @@
+"""A call to a model, as roles make it and the journal keeps it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from envrig.errors import EnvrigError
+
+SCRIPTED_MODEL = "envrig-scripted"  # how the scripted endpoint signs its replies
+
+
+@dataclass(frozen=True)
+class Request:
+    """A chat completion to be made.
+
+    Attributes:
+        role: Whose endpoint to use: agent, designer or miner.
+        body: The request as the API takes it.
+        check: It tests the key and the model, so one reply serves every job that asks.
+    """
+
+    role: str
+    body: dict[str, Any]
+    check: bool = False
+
+
+@dataclass(frozen=True)
+class Reply:
+    """What came back. Cached tokens are part of the prompt's, and reasoning tokens part of the completion's.
+
+    Attributes:
+        message: The assistant's message, with any fields that the provider added.
+        rejection: Set where the server declined in a way that the caller can adapt to: `too_long` or `no_tools`.
+        warning: What looked wrong with the server's answer.
+        call_id: Its key in the journal.
+    """
+
+    message: dict[str, Any] = field(default_factory=dict)
+    finish_reason: str | None = None
+    served_by: str | None = None
+    prompt_tokens: int = 0
+    cached_tokens: int = 0
+    completion_tokens: int = 0
+    reasoning_tokens: int = 0
+    seconds: float = 0.0
+    rejection: str | None = None
+    warning: str | None = None
+    call_id: str = ""
+
+    @property
+    def tokens(self) -> int:
+        return self.prompt_tokens + self.completion_tokens
+
+
+@dataclass(frozen=True)
+class Call:
+    """A paid call. `job_id` is None for a check, and `prompt` is the request's last message."""
+
+    job_id: str | None
+    role: str
+    model: str
+    prompt: str
+    reply: Reply
+
+
+Ask = Callable[[Request], Reply]
+
+
+def no_model(request: Request) -> Reply:
+    raise EnvrigError("no model is set up to answer.")

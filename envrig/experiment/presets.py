@@ -1,0 +1,62 @@
+"""Starting points for an experiment, as changes to the default params."""
+
+from dataclasses import dataclass
+
+from envrig.errors import EnvrigError, suggest
+
+
+@dataclass(frozen=True)
+class Preset:
+    """`header` is the comment at the top of params.yaml."""
+
+    next_steps: str
+    settings: tuple[str, ...] = ()
+    header: str = ""
+    with_prompts: bool = False
+
+
+_PRESETS = {
+    "offline": Preset("Change to it, look over params.yaml, and start with: envrig run"),
+    "alfworld": Preset(
+        next_steps="""It needs the real games and a model:
+  1. Get the games: pip install alfworld && alfworld-download. If they are not in ~/.cache/alfworld, set env.data.
+  2. Set llm.model, and llm.base_url unless that is OpenAI's. Put the key in OPENAI_API_KEY.
+  3. See the cost with `envrig run --estimate`, set a budget, and start with `envrig run`.
+The top of params.yaml lists where this departs from the paper.""",
+        settings=(
+            "env.data=~/.cache/alfworld",
+            "env.train_tasks=100",
+            "seeds=[0, 1, 2]",
+            "extra_arms=[baseline_only]",
+            "agent.kind=llm",
+            "agent.llm={sampling: {temperature: 0.5}}",
+            "designer.kind=llm",
+            "designer.llm={sampling: {temperature: 0.7}}",
+            "designer.max_revisions=4",
+            "miner.kind=llm",
+            "miner.llm={sampling: {temperature: 0}}",
+            "miner.max_skills=300",
+            "retrieval.method=mmr",
+            "retrieval.top_k=5",
+        ),
+        header="""# The paper's ALFWorld settings, as its reference code has them. Its control is the arm baseline_only.
+# Where we depart from it:
+# - Code accepts a wrapper, for a win beside a loss. There, the model accepts one that raises success by 0.2.
+# - Tasks that are never or always won get wrappers. There, those won less than 80% of the time do.
+# - Failures are diagnosed and clustered first, and the designer may also write Chains.
+# - `original` is a further control, which gets as many tokens as the wrappers cost.
+# - Rejected wrappers are mined too, and duplicate skills are merged. Retrieval embeds only when a skill applies.
+# - Training games are picked by a hash, and each held-out game is played once a seed, not sampled.
+# - The agent keeps its temperature and its history when scored. There it has 0.4, and its last four steps.
+# - The prompts are our own, and embeddings come from a local model.
+
+""",
+        with_prompts=True,
+    ),
+}
+
+
+def preset_named(name: str) -> Preset:
+    if name not in _PRESETS:
+        raise EnvrigError(f"unknown preset '{name}'. {suggest(name, _PRESETS)}")
+    return _PRESETS[name]

@@ -1,0 +1,112 @@
+"""An agent that asks a model for each action."""
+
+import json
+from dataclasses import asdict
+from typing import Any
+
+from envrig.core.interface import Action, Observation
+from envrig.core.session import Session
+from envrig.llm import actions
+from envrig.llm.chat import Chat, FormatError, Message, Voice, answer_in, last_tagged
+from envrig.llm.conversation import Conversation
+from envrig.llm.sizes import clip
+
+MOST_MALFORMED_IN_A_ROW = 3
+
+
+class LlmAgent:
+    """A malformed reply costs no step: the model is told what was wrong. After three in a row, it has given up."""
+
+    def __init__(self, voice: Voice) -> None:
+        self._voice = voice
+
+    def play(self, session: Session) -> None:
+        if not session.done:
+            _Play(session, Chat(self._voice, session.ask, session.seed)).to_the_end()
+
+
+class _Play:
+    def __init__(self, session: Session, chat: Chat) -> None:
+        self._session = session
+        self._chat = chat
+        self._tools = session.tools
+        self._replies = 0
+        self._format = {"native_tools": chat.native_tools, "commands": actions.takes_commands(self._tools)}
+        system = chat.prompt("system", tools=actions.described(self._tools), **self._format)
+        skills = "\n".join(f"- {skill.title} (when: {skill.when}) {skill.content}" for skill in session.skills)
+        task = chat.prompt(
+            "task",
+            skills=clip(skills, chat.room // 5),
+            goal=clip(session.goal, chat.room // 5),
+            observation=self._shown(session.observation),
+        )
+        self._conversation = Conversation(system, task)
+
+    def to_the_end(self) -> None:
+        malformed = 0
+        while not self._session.done and malformed < MOST_MALFORMED_IN_A_ROW:
+            message = self._chat.send(lambda: self._conversation.within(self._chat.room), **self._offer()).message
+            self._replies += 1
+            calls = message.get("tool_calls")
+            acted = self._call_tools(message) if calls and isinstance(calls, list) else self._follow_text(message)
+            malformed = 0 if acted else malformed + 1
+
+    def _offer(self) -> dict[str, Any]:
+        if not self._chat.native_tools:
+            return {}
+        return {"tools": [{"type": "function", "function": asdict(tool)} for tool in self._session.tools]}
+
+    def _call_tools(self, message: Message) -> bool:
+        """Run a reply's tool calls in order, up to the first malformed one. Every call gets an answer."""
+        echoed, wanted, problem = [], list[Action](), None
+        for position, call in enumerate(message["tool_calls"]):
+            try:
+                action = actions.from_tool_call(call)
+                wanted += [] if problem else [action]
+            except FormatError as error:
+                problem = problem or str(error)
+                action = Action(self._session.tools[0].name)
+            # Providers want their own fields back, and refuse a history with arguments that are no JSON text.
+            function = {"name": action.name, "arguments": json.dumps(action.args, ensure_ascii=False)}
+            given = call if isinstance(call, dict) else {}
+            call_id = given.get("id") or f"call{self._replies:03}{position:02}"
+            echoed.append(given | {"id": call_id, "type": "function", "function": function})
+        answers = [self._shown(seen, len(wanted)) for seen in self._session.step_all(wanted)] if wanted else []
+        answers += [f"Not run. {problem}"] * (len(echoed) - len(answers))
+        self._conversation.add_turn(
+            {key: value for key, value in message.items() if value is not None}
+            | {"role": "assistant", "tool_calls": echoed},
+            *({"role": "tool", "tool_call_id": c["id"], "content": a} for c, a in zip(echoed, answers, strict=True)),
+        )
+        return bool(wanted)
+
+    def _follow_text(self, message: Message) -> bool:
+        said, listed = answer_in(message), self._session.observation.actions
+        try:
+            written = last_tagged(said, "action") or actions.listed_as(said, listed)
+            if not written:
+                raise FormatError("Your reply held no action.")
+            action = actions.from_text(written, self._session.tools, listed)
+            answer, acted = self._shown(self._session.step(action)), True
+        except FormatError as problem:
+            reminder = self._format | {"commands": actions.takes_commands(self._tools), "problem": problem}
+            answer, acted = self._chat.prompt("malformed", **reminder), False
+        self._conversation.add_turn(
+            {"role": "assistant", "content": clip(said, self._chat.room // 5) or "(nothing)"},
+            {"role": "user", "content": answer},
+        )
+        return acted
+
+    def _shown(self, observation: Observation, of_how_many: int = 1) -> str:
+        room = self._chat.room // 8 // of_how_many
+        # At a Chain's hand-over, the text format has no other way to learn of new tools.
+        new_tools = self._session.tools != self._tools and not self._chat.native_tools
+        self._tools = self._session.tools
+        return self._chat.prompt(
+            "observation",
+            text=clip(observation.text, room),
+            error=clip(observation.error or "", room) if observation.error != observation.text else "",
+            data=clip(json.dumps(observation.data, ensure_ascii=False), room) if observation.data else "",
+            listed=clip("\n".join(observation.actions or ()), room),
+            new_tools=actions.described(self._tools) if new_tools else "",
+        )

@@ -1,0 +1,131 @@
+"""A role's side of a model call."""
+
+import re
+import sys
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from envrig.core.model import Ask, Reply, Request
+from envrig.errors import ModelError
+from envrig.identity import seed_from
+from envrig.llm.sizes import CHARACTERS_PER_TOKEN, clip
+from envrig.llm.templates import render
+
+Message = dict[str, Any]
+Answer = TypeVar("Answer")
+
+_READY = {
+    "name": "ready",
+    "description": "Report that you are ready.",
+    "parameters": {"type": "object", "properties": {}},
+}
+_THINKING = re.compile(r"^.*</think(?:ing)?>|<think(?:ing)?>.*$", re.DOTALL | re.IGNORECASE)
+_SMALLEST_ROOM = 1_000
+
+
+@dataclass(frozen=True)
+class Voice:
+    """All that decides what a role asks of its model. The endpoint's address is no part of that."""
+
+    role: str
+    model: str
+    sampling: Mapping[str, Any]
+    send_seed: bool
+    context_tokens: int
+    tool_format: str
+    prompts: Mapping[str, str]
+
+
+class FormatError(ValueError):
+    """A reply that does not follow the format. The message tells the model what to mend."""
+
+
+class Chat:
+    """One job's calls to its model.
+
+    Attributes:
+        room: How many characters a prompt may have. It shrinks whenever the server finds one too long.
+        native_tools: Whether to offer tools through the API.
+    """
+
+    def __init__(self, voice: Voice, ask: Ask, seed: object) -> None:
+        self._voice = voice
+        self._ask = ask
+        self._seed = seed
+        self._calls = 0
+        self.room = voice.context_tokens * CHARACTERS_PER_TOKEN * 3 // 4  # the last quarter is for the reply
+        # With the role's own sampling, so that a setting that the server refuses shows at once.
+        body = self._body([{"role": "user", "content": "Call the tool `ready` now."}], 0)
+        tools = {} if voice.tool_format == "text" else {"tools": [{"type": "function", "function": _READY}]}
+        check = ask(Request(voice.role, body | tools, check=True))
+        self.native_tools = voice.tool_format == "native" or bool(tools and check.message.get("tool_calls"))
+
+    def prompt(self, name: str, **variables: object) -> str:
+        return render(self._voice.prompts[name], **variables)
+
+    def send(self, messages: Callable[[], list[Message]], **more: object) -> Reply:
+        """Send what `messages` builds within the present `room`."""
+        while True:
+            self._calls += 1
+            sent = messages()
+            body = self._body(sent, seed_from(self._seed, self._calls) >> 1) | more
+            reply = self._ask(Request(self._voice.role, body))
+            if reply.rejection is None:
+                return reply
+            self.room = min(self.room, len(str(sent))) // 2
+            if self.room < _SMALLEST_ROOM:
+                raise ModelError("even the shortest prompt is too long for the server. Raise its context length.")
+
+    def consult(self, system: str, question: Callable[[int], str], read: Callable[[str], Answer]) -> Answer | None:
+        """Ask one question, and once more if the reply is malformed. None if it stays so, or the server declines.
+
+        Args:
+            system: The instructions, which are the same for every task.
+            question: Builds the question within a number of characters.
+            read: Parses a reply, or raises FormatError.
+        """
+        correction: list[Message] = []
+
+        def messages() -> list[Message]:
+            room = self.room - len(system) - len(str(correction))
+            return [{"role": "system", "content": system}, {"role": "user", "content": question(room)}, *correction]
+
+        for _ in range(2):
+            try:
+                said = answer_in(self.send(messages).message)
+                return read(said)
+            except FormatError as problem:
+                correction = [
+                    {"role": "assistant", "content": clip(said, self.room // 6) or "(nothing)"},
+                    {"role": "user", "content": f"{problem} Answer again, in the format that was asked for."},
+                ]
+            except ModelError as error:
+                if error.passing:  # going on without the answer would let an outage change the result
+                    raise
+                print(f"envrig: warning: the {self._voice.role} skips one question: {error}", file=sys.stderr)
+                break
+        return None
+
+    def _body(self, messages: list[Message], seed: int) -> dict[str, Any]:
+        seeding = {"seed": seed} if self._voice.send_seed else {}
+        return {"model": self._voice.model, "messages": messages, **seeding, **self._voice.sampling}
+
+
+def answer_in(message: Message) -> str:
+    """A message's text without the model's thinking, which may mention actions that it then decided against."""
+    content = message.get("content") or ""
+    if isinstance(content, list):
+        content = "".join(str(part.get("text", "")) for part in content if isinstance(part, dict))
+    return _THINKING.sub("", str(content)).strip()
+
+
+def tagged(text: str, *tags: str) -> list[tuple[str, str]]:
+    """Each `<tag>content</tag>` of these tags, in order."""
+    found = re.findall(rf"<({'|'.join(tags)})>((?:(?!<\1>).)*?)</\1>", text, re.DOTALL | re.IGNORECASE)
+    return [(tag.lower(), content) for tag, content in found]
+
+
+def last_tagged(text: str, tag: str) -> str:
+    """The content of the last such tag, on one line. Empty if there is none."""
+    return " ".join("".join(content for _, content in tagged(text, tag)[-1:]).split())

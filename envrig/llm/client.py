@@ -1,0 +1,140 @@
+"""The one client, for any endpoint that speaks OpenAI's chat completions. Every retry happens here."""
+
+import json
+import os
+import re
+import sys
+import threading
+import time
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+from urllib.parse import urlsplit
+
+import openai
+import tenacity
+
+from envrig.core.model import Reply, Request
+from envrig.errors import EnvrigError, ModelError
+from envrig.llm.responses import WARNINGS, error_text, read_response
+from envrig.params import LlmParams
+
+_LONGEST_WAIT = 120.0
+_BACK_OFF = tenacity.wait_exponential(multiplier=0.5, max=30) + tenacity.wait_random(0, 0.25)
+_SHORTEST_SECRET = 8  # masking a stand-in key such as "x" would garble replies
+
+_QUOTA = re.compile(r"insufficient_quota|credit balance|insufficient (balance|credits|funds)", re.IGNORECASE)
+_BAD_KEY = re.compile(r"api[ _-]?key", re.IGNORECASE)
+_TOO_LONG = re.compile(r"context[ _](length|size|window)|maximum number of tokens|prompt is too long", re.IGNORECASE)
+_NO_TOOLS = re.compile(r"\btool|function.?call", re.IGNORECASE)
+
+
+class _PassingError(Exception):
+    def __init__(self, message: str, retry_after: float | None = None) -> None:
+        super().__init__(message)
+        self.retry_after = retry_after
+
+
+class Models:
+    """Sends each request to the endpoint of its role, and prints each kind of warning once."""
+
+    def __init__(self, roles: Mapping[str, LlmParams]) -> None:
+        self._roles = roles
+        self._clients: dict[str, Client] = {}
+        self._warned: set[str] = set()
+        self._lock = threading.Lock()
+
+    def __call__(self, request: Request) -> Reply:
+        with self._lock:
+            # Built on first use: a run that the journal can answer needs neither key nor endpoint.
+            if request.role not in self._clients:
+                self._clients[request.role] = Client(self._roles[request.role])
+        reply = self._clients[request.role].complete(request)
+        with self._lock:
+            if reply.warning and reply.warning not in self._warned:
+                self._warned.add(reply.warning)
+                print(f"envrig: warning: {WARNINGS[reply.warning]}", file=sys.stderr)
+        return reply
+
+
+class Client:
+    def __init__(self, params: LlmParams) -> None:
+        self._params = params
+        self._key = os.environ.get(params.key_variable, "").strip()
+        if not (self._key or params.base_url):
+            raise EnvrigError(f"there is no key: set {params.key_variable}, or set llm.base_url to your own server.")
+        if not (self._key.isascii() and self._key.isprintable()):
+            raise EnvrigError(f"{params.key_variable} holds characters that no key has. Copy the key again.")
+        self._openai = openai.OpenAI(
+            api_key=self._key or "none", base_url=params.base_url or None, timeout=params.timeout, max_retries=0
+        )
+        self._host = urlsplit(str(self._openai.base_url)).netloc.rpartition("@")[2]
+
+    def complete(self, request: Request) -> Reply:
+        """Raises ModelError if this call failed, and EnvrigError if every other would too."""
+        retrying = tenacity.Retrying(
+            retry=tenacity.retry_if_exception_type(_PassingError),
+            stop=tenacity.stop_after_attempt(self._params.retries + 1),
+            wait=_wait,
+            reraise=True,
+        )
+        try:
+            return retrying(self._attempt, request)
+        except _PassingError as fault:
+            tries = self._params.retries + 1
+            raise ModelError(f"{self._host} gave no usable reply in {tries} tries. The last: {fault}", True) from None
+
+    def _attempt(self, request: Request) -> Reply:
+        started = time.perf_counter()
+        try:
+            # The typed call would walk the whole conversation at each step, and drop fields that it does not know.
+            response = self._openai.post("/chat/completions", body=request.body, cast_to=bytes)
+        except openai.APIStatusError as error:
+            return self._declined(request, error.status_code, self._masked(error.response.text), error.response.headers)
+        except openai.APIConnectionError as error:
+            raise _PassingError(self._masked(f"{error} {error.__cause__ or ''}".strip())) from None
+        text = self._masked(response.decode(errors="replace"))
+        try:
+            reply = read_response(json.loads(text), request, self._params.tool_format == "auto")
+        except ValueError:
+            raise _PassingError(f"HTTP 200 without a completion: {error_text(text)}") from None
+        return replace(reply, seconds=time.perf_counter() - started)
+
+    def _declined(self, request: Request, status: int, body: str, headers: Mapping[str, str]) -> Reply:
+        said, model = f"HTTP {status}: {error_text(body)}", request.body["model"]
+        if status == 402 or _QUOTA.search(body):
+            raise EnvrigError(
+                f"the account at {self._host} is out of credit ({said}). Top it up, and run again."
+            ) from None
+        if status in (408, 409, 429) or (status >= 500 and not (request.check and _NO_TOOLS.search(body))):
+            raise _PassingError(said, _retry_after(headers)) from None
+        if status in (401, 403) or _BAD_KEY.search(body):
+            state = "refused the key in" if self._key else "wants a key, and there is none in"
+            raise EnvrigError(f"{self._host} {state} {self._params.key_variable} ({said}). Set a valid one.") from None
+        if request.check and _NO_TOOLS.search(body) and status != 404:
+            return Reply(rejection="no_tools", warning="tools_ignored")
+        if request.check or status == 404:
+            raise EnvrigError(
+                f"{self._host} does not serve '{model}' as asked ({said}). "
+                "Check llm.model, llm.sampling, llm.send_seed, and llm.base_url, which often ends in /v1."
+            ) from None
+        if _TOO_LONG.search(body):
+            return Reply(rejection="too_long", warning="too_long")
+        raise ModelError(f"{self._host} rejected a request ({said})") from None
+
+    def _masked(self, text: str) -> str:
+        if len(self._key) < _SHORTEST_SECRET:
+            return text
+        return text.replace(self._key, "[key]").replace(self._key.replace("/", r"\/"), "[key]")
+
+
+def _retry_after(headers: Mapping[str, str]) -> float | None:
+    try:
+        return min(max(0.0, float(headers["retry-after"])), _LONGEST_WAIT)
+    except (KeyError, ValueError):
+        return None
+
+
+def _wait(state: tenacity.RetryCallState) -> float:
+    fault: Any = state.outcome and state.outcome.exception()
+    return _BACK_OFF(state) if fault.retry_after is None else float(fault.retry_after)

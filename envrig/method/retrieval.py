@@ -1,0 +1,40 @@
+"""Pick the skills for a goal."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from envrig.core.skill import Skill
+from envrig.embedding import Vectors
+from envrig.method.rows import SkillRow
+from envrig.params import RetrievalParams
+
+_MMR_RELEVANCE = 0.5
+
+
+def retrieve(bank: Sequence[SkillRow], goals: Vectors, params: RetrievalParams) -> list[dict[str, Skill]]:
+    """For each goal, `top_k` skills of each kind, keyed by id and the nearest first."""
+    if not bank:
+        return [{} for _ in goals]
+    vectors = np.array([row.embedding for row in bank], dtype=np.float32)
+    kinds = np.array([row.skill.kind for row in bank])
+    members = [np.flatnonzero(kinds == kind) for kind in np.unique(kinds)]
+    weight = _MMR_RELEVANCE if params.method == "mmr" else 1
+    retrieved = []
+    # Rounded, so that noise in the last digits cannot reorder skills that tie.
+    for relevance in (goals @ vectors.T).round(4):
+        picked = [each[at] for each in members for at in _pick(vectors[each], relevance[each], params.top_k, weight)]
+        picked.sort(key=lambda at: (-relevance[at], at))
+        retrieved.append({bank[at].skill_id: bank[at].skill for at in picked})
+    return retrieved
+
+
+def _pick(vectors: Vectors, relevance: Vectors, count: int, weight: float) -> list[int]:
+    """Maximal marginal relevance, which at a weight of 1 is plain cosine."""
+    picked: list[int] = []
+    for _ in range(min(count, len(vectors))):
+        overlap = (vectors @ vectors[picked].T).max(axis=1).round(4) if picked else 0
+        scores = weight * relevance - (1 - weight) * overlap
+        scores[picked] = -np.inf
+        picked.append(int(scores.argmax()))
+    return picked

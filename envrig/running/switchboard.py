@@ -1,0 +1,123 @@
+"""Every model call passes here, in the parent: from the journal if it can be, and into the journal before use."""
+
+import threading
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import partial
+
+from envrig.core.model import Ask, Call, Reply, Request, no_model
+from envrig.errors import EnvrigError, ModelError
+from envrig.identity import digest
+from envrig.running.budget import Budget, Usage
+from envrig.running.journal import Journal
+
+Deliver = Callable[[Reply | ModelError], None]
+
+
+@dataclass(frozen=True)
+class ModelAccess:
+    """`ask` is called on threads, at most `concurrency` at once. A ModelError fails the call, any other the run."""
+
+    ask: Ask = no_model
+    concurrency: int = 1
+    budget: Budget = field(default_factory=Budget)
+
+
+@dataclass
+class _Pending:
+    key: str
+    job_id: str | None
+    request: Request
+    waiting: list[Deliver]
+
+
+class Switchboard:
+    """Used from one thread. A finished call comes back to that thread through `post`.
+
+    Attributes:
+        stopped: Why no further call will start. Calls in flight still reach the journal.
+    """
+
+    def __init__(self, journal: Journal, access: ModelAccess, post: Callable[[Callable[[], None]], None]) -> None:
+        self.stopped: EnvrigError | None = None
+        self.in_flight = 0
+        self._journal = journal
+        self._access = access
+        self._post = post
+        self._pending: dict[str, _Pending] = {}
+        self._queue: deque[_Pending] = deque()
+        self._used: dict[str, Call] = {}
+        self._spent = journal.spending()
+        self._answered_once = False
+
+    def ask(self, job_id: str, index: int, request: Request, deliver: Deliver) -> None:
+        key = digest("check", request.body) if request.check else digest("call", job_id, index, request.body)
+        if call := self.recall(key):
+            deliver(call.reply)
+        elif key in self._pending:
+            self._pending[key].waiting.append(deliver)
+        else:
+            self._pending[key] = _Pending(key, None if request.check else job_id, request, [deliver])
+            self._queue.append(self._pending[key])
+            self._start_calls()
+
+    def recall(self, key: str) -> Call | None:
+        """A call from the journal, which now counts as used."""
+        if key not in self._used and (call := self._journal.get_call(key)):
+            self._used[key] = call
+        return self._used.get(key)
+
+    def take_used(self) -> list[Call]:
+        """The calls that jobs have used since this was last asked, new or from the journal."""
+        used, self._used = self._used, {}
+        return list(used.values())
+
+    def stop(self, reason: EnvrigError) -> None:
+        self.stopped = self.stopped or reason
+
+    def _start_calls(self) -> None:
+        # The first call goes alone, so that a refused key is refused once.
+        while (
+            self._queue
+            and not self.stopped
+            and self.in_flight < (self._access.concurrency if self._answered_once else 1)
+        ):
+            if overrun := self._access.budget.overrun(self._spent):
+                self.stop(EnvrigError(overrun))
+            else:
+                self.in_flight += 1
+                threading.Thread(target=self._call, args=(self._queue.popleft(),), daemon=True).start()
+
+    def _call(self, pending: _Pending) -> None:
+        outcome: Reply | EnvrigError
+        try:
+            outcome = self._access.ask(pending.request)
+        except EnvrigError as error:
+            outcome = error
+        except Exception as error:
+            outcome = EnvrigError(f"a model call failed: {error!r}")
+        self._post(partial(self._finish, pending, outcome))
+
+    def _finish(self, pending: _Pending, outcome: Reply | EnvrigError) -> None:
+        self.in_flight -= 1
+        del self._pending[pending.key]
+        if isinstance(outcome, Reply):
+            outcome = self._keep(pending, outcome)
+        # Until a call has worked, any failure is more likely the set-up than bad luck.
+        elif not (isinstance(outcome, ModelError) and (self._answered_once or not outcome.passing)):
+            self.stop(outcome)
+            return
+        for deliver in pending.waiting:
+            deliver(outcome)
+        self._start_calls()
+
+    def _keep(self, pending: _Pending, reply: Reply) -> Reply:
+        request, reply = pending.request, replace(reply, call_id=pending.key)
+        prompt = str(request.body["messages"][-1].get("content"))
+        call = Call(pending.job_id, "check" if request.check else request.role, request.body["model"], prompt, reply)
+        self._journal.put_calls([call])
+        self._used[pending.key] = call
+        self._spent[call.model] += Usage(reply.prompt_tokens, reply.cached_tokens, reply.completion_tokens)
+        self._answered_once = True
+        return reply

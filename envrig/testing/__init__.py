@@ -1,0 +1,6 @@
+"""A scripted endpoint, for tests that need a model's protocol and not its wits."""
+
+from envrig.testing.endpoint import FAULTS, Response, ScriptedEndpoint
+from envrig.testing.script import play_every_role
+
+__all__ = ["FAULTS", "Response", "ScriptedEndpoint", "play_every_role"]

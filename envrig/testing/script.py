@@ -1,0 +1,47 @@
+"""The default script: a well-formed answer to each of our prompts, the same whenever the request is."""
+
+import json
+import random
+import re
+from typing import Any
+
+_LISTED = re.compile(r"Commands:\n<data>\n(.*?)\n</data>", re.DOTALL)
+_GOAL = re.compile(r"Your task:\n<data>\n(.*?)\n</data>", re.DOTALL)
+_HABITS = ("wanders without a plan", "repeats what did not work", "stops before the end")
+_CONTRACT = """def filter_action(action, state, memory):
+    memory["steps"] = memory.get("steps", 0) + 1
+    return {{"block": "That did not work this time."}} if memory["steps"] == {step} else action"""
+
+
+def play_every_role(request: dict[str, Any]) -> str | dict[str, Any]:
+    """As the agent, picks a listed command, leaning to the goal's words. As designer and miner, fills the format."""
+    messages = request["messages"]
+    rng = random.Random(f"{request.get('seed')} {len(messages)} {messages[-1]['content']}")
+    instructions, habit = messages[0]["content"], rng.choice(_HABITS)
+    if len(messages) == 1:
+        return _tool_call(request["tools"][0]["function"]["name"], {}) if "tools" in request else "Ready."
+    if "<label>" in instructions:
+        return f"<label>{habit}</label><why>From step {rng.randrange(3)} on, the agent {habit}.</why>"
+    if "<name>" in instructions:
+        return f"<name>{next((each for each in _HABITS if each in messages[1]['content']), habit)}</name>"
+    if "<contract>" in instructions:
+        code = _CONTRACT.format(step=1 + messages[1]["content"].count("turned down") + rng.randrange(2))
+        return f"<weakness>{habit}</weakness><expected>It tries again.</expected><contract>\n{code}\n</contract>"
+    if "<lesson>" in instructions:
+        lesson = f"<title>Notice it</title><when>The agent {habit}.</when><content>Change course.</content>"
+        return f"<lesson>{lesson}</lesson>"
+    return _act(request, rng)
+
+
+def _act(request: dict[str, Any], rng: random.Random) -> str | dict[str, Any]:
+    messages = request["messages"]
+    listed = next((found[1] for each in messages[::-1] if (found := _LISTED.search(each.get("content") or ""))), "")
+    goal = set(re.findall(r"\w+", " ".join(_GOAL.findall(messages[1]["content"]))))
+    commands = listed.splitlines() or ["wait"]
+    [command] = rng.choices(commands, [1 + 4 * len(goal.intersection(each.split())) for each in commands])
+    return _tool_call("do", {"text": command}) if "tools" in request else f"<action>{command}</action>"
+
+
+def _tool_call(name: str, arguments: dict[str, Any]) -> dict[str, Any]:
+    function = {"name": name, "arguments": json.dumps(arguments)}
+    return {"content": None, "tool_calls": [{"id": "call_0", "type": "function", "function": function}]}
