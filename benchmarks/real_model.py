@@ -50,17 +50,7 @@ def main() -> None:
 
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
-    serve = [
-        BIN / "transformers",
-        "serve",
-        arguments.model,
-        "--host",
-        "127.0.0.1",
-        "--port",
-        str(port),
-        "--device",
-        "cpu",
-    ]
+    serve = [BIN / "transformers", "serve", arguments.model, "--device=cpu", "--host=127.0.0.1", f"--port={port}"]
     settings = [*SETTINGS, f"llm.model={arguments.model}", f"llm.base_url=http://127.0.0.1:{port}/v1"]
     quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
     with (
