@@ -4,7 +4,6 @@ Usage: python benchmarks/real_model.py [--model NAME] [--keep DIR]
 """
 
 import argparse
-import os
 import socket
 import subprocess
 import sys
@@ -53,10 +52,7 @@ def main() -> None:
     serve = [BIN / "transformers", "serve", arguments.model, "--device=cpu", "--host=127.0.0.1", f"--port={port}"]
     settings = [*SETTINGS, f"llm.model={arguments.model}", f"llm.base_url=http://127.0.0.1:{port}/v1"]
     quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-    with (
-        tempfile.TemporaryDirectory() as scratch,
-        subprocess.Popen(serve, env=os.environ | {"HF_HUB_DISABLE_TELEMETRY": "1"}, **quiet) as server,
-    ):
+    with tempfile.TemporaryDirectory() as scratch, subprocess.Popen(serve, **quiet) as server:
         try:
             folder = arguments.keep or Path(scratch)
             subprocess.run([BIN / "envrig", "init", folder], check=True)

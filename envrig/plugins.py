@@ -3,6 +3,7 @@
 import inspect
 import pkgutil
 from collections.abc import Mapping
+from functools import cache
 from importlib.metadata import entry_points
 from typing import Any
 
@@ -21,6 +22,7 @@ def resolve(name: str, known: Mapping[str, str], what: str) -> Any:
         raise EnvrigError(f"cannot load the {what} '{name}': {error}") from error
 
 
+@cache
 def installed_bridges() -> dict[str, str]:
     return {entry.name: entry.value for entry in entry_points(group="envrig.bridges")}
 

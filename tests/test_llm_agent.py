@@ -158,3 +158,14 @@ def test_typed_tools_are_offered_after_a_chains_hand_over(tool_format):
     episode, requests = run("<action>submit</action>", typed, env=env, max_steps=2, tool_format=tool_format)
     assert episode.steps[1].env_action == Action("add", {"amount": 2})
     assert ["Add to the count." in json.dumps(request) for request in requests] == [False, True]
+    assert "Your task:\n<data>\ncount to 2" in last_said(requests[1])
+
+
+def test_the_text_format_keeps_the_blanks_in_arguments():
+    args = {"code": "if a:\n    if b:\n        c()"}
+    said = f"<action>{json.dumps({'name': 'add', 'args': args})}</action>"
+    assert run(said, env=Typed(), max_steps=1, tool_format="text")[0].steps[0].action.args == args
+
+
+def test_nothing_but_empty_replies_is_the_servers_error():
+    assert "only empty replies" in run({"content": None, "reasoning_content": "<action>up</action>"})[0].error

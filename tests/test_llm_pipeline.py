@@ -111,6 +111,7 @@ def test_a_scripted_run_reports_its_bill_and_no_gain(clean):
     assert re.search(r"used [\d,]+ tokens, for \$\d", report)
     assert "measures no gain" in report
     assert "reshaped - " not in report
+    assert sql(clean[0], "FROM results WHERE versus IS NOT NULL") == []
 
 
 def test_a_wrong_key_gets_one_message_and_is_nowhere(tmp_path):

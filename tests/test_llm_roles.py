@@ -58,12 +58,22 @@ def test_a_malformed_answer_gets_one_correction_and_then_a_plain_stand_in():
     assert len(requests) == 2
 
 
-def test_an_outage_is_never_taken_for_having_nothing_to_say(capsys):
-    with model(Response(503)) as (ask, _), pytest.raises(ModelError):
-        DESIGNER.propose(BRIEF, ask)
-    with model(Response(400, "Filtered.")) as (ask, _):
+def test_an_outage_is_never_taken_for_having_nothing_to_say_but_a_filter_is():
+    for fault in (Response(503), Response(400, "Not a valid model.")):
+        with model(fault) as (ask, _), pytest.raises(ModelError):
+            DESIGNER.propose(BRIEF, ask)
+    with model(Response(400, {"error": {"code": "content_filter"}})) as (ask, requests):
         assert DESIGNER.propose(BRIEF, ask) is None
-    assert "skips one question" in capsys.readouterr().err
+    assert len(requests) == 1
+
+
+def test_an_outage_in_a_wrappers_rollouts_buys_no_revision():
+    with model("<stage>up</stage>", Response(503)) as (ask, requests):
+        runner = InlineRunner(Counting(), ask)
+        proposal = Proposal(Role("designer", "llm", voice("designer")), Round(0), "c1", BRIEF)
+        player = Player(Role("agent", "llm", voice("agent")), 10, "")
+        wrappers, _ = validate_wrappers(runner, player, DesignerParams(), [proposal], runner.run([proposal]), {TASK.id})
+    assert (len(wrappers), len(requests)) == (1, 1 + 5)
 
 
 def test_all_three_kinds_of_layer_are_read_in_order():
@@ -173,7 +183,7 @@ def test_nothing_is_an_answer():
     assert len(requests) == 1
 
 
-def test_the_miner_sees_no_layer_and_keeps_no_literal_or_talk_of_wrappers():
+def test_the_miner_sees_what_the_agent_saw_and_keeps_no_literal_or_talk_of_wrappers():
     code = "def filter_action(a, s, m):\n    return {'block': 'Zorbled.'} if a['args']['text'] == 'look' else a"
     env = wrap(make("alfworld"), Stage(actions=["go to fridge 1"]), Contract(code=code))
     episode = play(Scripted("look", "open fridge 1"), env, "train/heat-003")
@@ -182,8 +192,7 @@ def test_the_miner_sees_no_layer_and_keeps_no_literal_or_talk_of_wrappers():
         skills = MINER.study(env.task(episode.task_id), [episode], None, ask)
     assert [skill.content for skill in skills] == ["Open closed things within 2 steps."]
     assert "0. (given) go to fridge 1" in last_said(requests[0])
-    assert "1. open fridge 1" in last_said(requests[0])
-    assert "Zorbled" not in last_said(requests[0])
+    assert "1. look -> Zorbled.\n2. open fridge 1" in last_said(requests[0])
 
 
 def test_identical_rollouts_are_noticed():

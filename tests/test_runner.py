@@ -197,6 +197,26 @@ def test_many_errors_in_a_row_stop_the_run(journal):
     assert len(tries) < 25
 
 
+def test_old_errors_do_not_stop_a_rerun(journal):
+    def rejecting_some(goal, text):
+        if goal == "count to 2":
+            raise ModelError("rejected")
+        return "submit"
+
+    jobs = sorted(rollouts("Asker", each=25), key=lambda job: job.index)
+    for _ in range(2):
+        with Runner(Counting, journal, model=access(rejecting_some)) as runner:
+            assert sum(row.outcome == "error" for row in runner.run(jobs)) == 25
+
+
+def test_the_empty_replies_that_broke_an_episode_are_asked_for_again(journal):
+    answers = {"Count to 1.": "up", "At 1.": ""}
+    with Runner(Counting, journal, model=access(lambda goal, text: answers.pop(text))) as runner:
+        assert runner.run(rollouts("Asker")[:1])[0].outcome == "error"
+        answers["At 1."] = "submit"
+        assert runner.run(rollouts("Asker")[:1])[0].outcome == "success"
+
+
 def test_a_slow_plan_holds_up_no_other(journal):
     quick_one_finished = threading.Event()
 

@@ -169,7 +169,9 @@ class Asker:
 
     def play(self, session):
         while not session.done:
-            session.step(session.ask(question(session.goal, session.observation.text)).message["content"])
+            command = session.ask(question(session.goal, session.observation.text)).message["content"]
+            assert command
+            session.step(command)
 
 
 def question(*texts):

@@ -30,7 +30,7 @@ class Reply:
 
     Attributes:
         message: The assistant's message, with any fields that the provider added.
-        rejection: Set where the server declined in a way that the caller can adapt to: `too_long` or `no_tools`.
+        rejection: How the server declined, if the caller can adapt: too_long, no_tools or filtered.
         warning: What looked wrong with the server's answer.
         call_id: Its key in the journal.
     """
@@ -50,6 +50,10 @@ class Reply:
     @property
     def tokens(self) -> int:
         return self.prompt_tokens + self.completion_tokens
+
+    @property
+    def is_empty(self) -> bool:
+        return not (self.message.get("content") or self.message.get("tool_calls"))
 
 
 @dataclass(frozen=True)

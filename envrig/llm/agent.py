@@ -5,9 +5,11 @@ from dataclasses import asdict
 from typing import Any
 
 from envrig.core.interface import Action, Observation
+from envrig.core.model import Reply
 from envrig.core.session import Session
+from envrig.errors import ModelError
 from envrig.llm import actions
-from envrig.llm.chat import Chat, FormatError, Message, Voice, answer_in, last_tagged
+from envrig.llm.chat import Chat, FormatError, Message, Voice, answer_in, tagged
 from envrig.llm.conversation import Conversation
 from envrig.llm.sizes import clip
 
@@ -21,35 +23,46 @@ class LlmAgent:
         self._voice = voice
 
     def play(self, session: Session) -> None:
-        if not session.done:
-            _Play(session, Chat(self._voice, session.ask, session.seed)).to_the_end()
+        if session.done:
+            return
+        chat = Chat(self._voice, session.ask, session.seed)
+        attempt = _Attempt(session, chat)
+        malformed: list[Reply] = []
+        while not session.done and len(malformed) < MOST_MALFORMED_IN_A_ROW:
+            if attempt.about != (session.goal, session.tools):  # a Chain has handed over
+                attempt = _Attempt(session, chat)
+            reply, acted = attempt.take_turn()
+            malformed = [] if acted else [*malformed, reply]
+        if malformed and all(reply.is_empty for reply in malformed):
+            raise ModelError("the server sent only empty replies. Check its reasoning parser, and llm.sampling.")
 
 
-class _Play:
+class _Attempt:
+    """The conversation about one goal."""
+
     def __init__(self, session: Session, chat: Chat) -> None:
+        self.about = goal, tools = session.goal, session.tools
         self._session = session
         self._chat = chat
-        self._tools = session.tools
         self._replies = 0
-        self._format = {"native_tools": chat.native_tools, "commands": actions.takes_commands(self._tools)}
-        system = chat.prompt("system", tools=actions.described(self._tools), **self._format)
+        self._format = {"native_tools": chat.native_tools, "commands": actions.takes_commands(tools)}
+        system = chat.prompt("system", tools=actions.described(tools), **self._format)
         skills = "\n".join(f"- {skill.title} (when: {skill.when}) {skill.content}" for skill in session.skills)
         task = chat.prompt(
             "task",
             skills=clip(skills, chat.room // 5),
-            goal=clip(session.goal, chat.room // 5),
+            goal=clip(goal, chat.room // 5),
             observation=self._shown(session.observation),
         )
         self._conversation = Conversation(system, task)
 
-    def to_the_end(self) -> None:
-        malformed = 0
-        while not self._session.done and malformed < MOST_MALFORMED_IN_A_ROW:
-            message = self._chat.send(lambda: self._conversation.within(self._chat.room), **self._offer()).message
-            self._replies += 1
-            calls = message.get("tool_calls")
-            acted = self._call_tools(message) if calls and isinstance(calls, list) else self._follow_text(message)
-            malformed = 0 if acted else malformed + 1
+    def take_turn(self) -> tuple[Reply, bool]:
+        """The model's reply, and whether it led to an action."""
+        reply = self._chat.send(lambda: self._conversation.within(self._chat.room), **self._offer())
+        self._replies += 1
+        calls = reply.message.get("tool_calls")
+        follow = self._call_tools if calls and isinstance(calls, list) else self._follow_text
+        return reply, follow(reply.message)
 
     def _offer(self) -> dict[str, Any]:
         if not self._chat.native_tools:
@@ -83,14 +96,14 @@ class _Play:
     def _follow_text(self, message: Message) -> bool:
         said, listed = answer_in(message), self._session.observation.actions
         try:
-            written = last_tagged(said, "action") or actions.listed_as(said, listed)
+            tags = tagged(said, "action")
+            written = tags[-1][1].strip() if tags else actions.listed_as(said, listed)
             if not written:
                 raise FormatError("Your reply held no action.")
             action = actions.from_text(written, self._session.tools, listed)
             answer, acted = self._shown(self._session.step(action)), True
         except FormatError as problem:
-            reminder = self._format | {"commands": actions.takes_commands(self._tools), "problem": problem}
-            answer, acted = self._chat.prompt("malformed", **reminder), False
+            answer, acted = self._chat.prompt("malformed", problem=problem, **self._format), False
         self._conversation.add_turn(
             {"role": "assistant", "content": clip(said, self._chat.room // 5) or "(nothing)"},
             {"role": "user", "content": answer},
@@ -99,14 +112,10 @@ class _Play:
 
     def _shown(self, observation: Observation, of_how_many: int = 1) -> str:
         room = self._chat.room // 8 // of_how_many
-        # At a Chain's hand-over, the text format has no other way to learn of new tools.
-        new_tools = self._session.tools != self._tools and not self._chat.native_tools
-        self._tools = self._session.tools
         return self._chat.prompt(
             "observation",
             text=clip(observation.text, room),
             error=clip(observation.error or "", room) if observation.error != observation.text else "",
             data=clip(json.dumps(observation.data, ensure_ascii=False), room) if observation.data else "",
             listed=clip("\n".join(observation.actions or ()), room),
-            new_tools=actions.described(self._tools) if new_tools else "",
         )

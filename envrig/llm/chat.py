@@ -1,7 +1,6 @@
 """A role's side of a model call."""
 
 import re
-import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -71,14 +70,14 @@ class Chat:
             sent = messages()
             body = self._body(sent, seed_from(self._seed, self._calls) >> 1) | more
             reply = self._ask(Request(self._voice.role, body))
-            if reply.rejection is None:
+            if reply.rejection != "too_long":
                 return reply
             self.room = min(self.room, len(str(sent))) // 2
             if self.room < _SMALLEST_ROOM:
                 raise ModelError("even the shortest prompt is too long for the server. Raise its context length.")
 
     def consult(self, system: str, question: Callable[[int], str], read: Callable[[str], Answer]) -> Answer | None:
-        """Ask one question, and once more if the reply is malformed. None if it stays so, or the server declines.
+        """Ask one question, and once more if the reply is malformed. None if it stays so, or a filter declines.
 
         Args:
             system: The instructions, which are the same for every task.
@@ -92,19 +91,18 @@ class Chat:
             return [{"role": "system", "content": system}, {"role": "user", "content": question(room)}, *correction]
 
         for _ in range(2):
+            # A call that fails stops the run: going on without its answer would let an outage change the result.
+            reply = self.send(messages)
+            if reply.rejection:
+                break
+            said = answer_in(reply.message)
             try:
-                said = answer_in(self.send(messages).message)
                 return read(said)
             except FormatError as problem:
                 correction = [
                     {"role": "assistant", "content": clip(said, self.room // 6) or "(nothing)"},
                     {"role": "user", "content": f"{problem} Answer again, in the format that was asked for."},
                 ]
-            except ModelError as error:
-                if error.passing:  # going on without the answer would let an outage change the result
-                    raise
-                print(f"envrig: warning: the {self._voice.role} skips one question: {error}", file=sys.stderr)
-                break
         return None
 
     def _body(self, messages: list[Message], seed: int) -> dict[str, Any]:

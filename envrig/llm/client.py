@@ -8,11 +8,13 @@ import threading
 import time
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 from urllib.parse import urlsplit
 
+import httpx2
 import openai
 import tenacity
+from pydantic_core import to_json
 
 from envrig.core.model import Reply, Request
 from envrig.errors import EnvrigError, ModelError
@@ -26,6 +28,7 @@ _SHORTEST_SECRET = 8  # masking a stand-in key such as "x" would garble replies
 _QUOTA = re.compile(r"insufficient_quota|credit balance|insufficient (balance|credits|funds)", re.IGNORECASE)
 _BAD_KEY = re.compile(r"api[ _-]?key", re.IGNORECASE)
 _TOO_LONG = re.compile(r"context[ _](length|size|window)|maximum number of tokens|prompt is too long", re.IGNORECASE)
+_FILTERED = re.compile(r"content[ _](filter|policy|management)|usage polic", re.IGNORECASE)
 _NO_TOOLS = re.compile(r"\btool|function.?call", re.IGNORECASE)
 
 
@@ -65,10 +68,22 @@ class Client:
             raise EnvrigError(f"there is no key: set {params.key_variable}, or set llm.base_url to your own server.")
         if not (self._key.isascii() and self._key.isprintable()):
             raise EnvrigError(f"{params.key_variable} holds characters that no key has. Copy the key again.")
-        self._openai = openai.OpenAI(
-            api_key=self._key or "none", base_url=params.base_url or None, timeout=params.timeout, max_retries=0
-        )
+        self._tls = httpx2.create_ssl_context()
+        self._per_thread = threading.local()
         self._host = urlsplit(str(self._openai.base_url)).netloc.rpartition("@")[2]
+
+    @property
+    def _openai(self) -> openai.OpenAI:
+        """One for each thread: a shared pool looks over all its connections at every request."""
+        if not hasattr(self._per_thread, "client"):
+            self._per_thread.client = openai.OpenAI(
+                api_key=self._key or "none",
+                base_url=self._params.base_url or None,
+                timeout=self._params.timeout,
+                max_retries=0,
+                http_client=openai.DefaultHttpxClient(verify=self._tls),
+            )
+        return cast(openai.OpenAI, self._per_thread.client)
 
     def complete(self, request: Request) -> Reply:
         """Raises ModelError if this call failed, and EnvrigError if every other would too."""
@@ -88,7 +103,7 @@ class Client:
         started = time.perf_counter()
         try:
             # The typed call would walk the whole conversation at each step, and drop fields that it does not know.
-            response = self._openai.post("/chat/completions", body=request.body, cast_to=bytes)
+            response = self._openai.post("/chat/completions", content=to_json(request.body), cast_to=bytes)
         except openai.APIStatusError as error:
             return self._declined(request, error.status_code, self._masked(error.response.text), error.response.headers)
         except openai.APIConnectionError as error:
@@ -120,6 +135,8 @@ class Client:
             ) from None
         if _TOO_LONG.search(body):
             return Reply(rejection="too_long", warning="too_long")
+        if _FILTERED.search(body) and request.role != "agent":
+            return Reply(rejection="filtered", warning="filtered")
         raise ModelError(f"{self._host} rejected a request ({said})") from None
 
     def _masked(self, text: str) -> str:

@@ -10,7 +10,7 @@ from envrig.core.replay import Replayer
 from envrig.core.skill import Skill
 from envrig.llm.chat import Chat, FormatError, Voice, last_tagged, tagged
 from envrig.llm.sizes import clip
-from envrig.llm.transcripts import as_bare
+from envrig.llm.transcripts import as_lived
 
 MOST_LESSONS = 3
 _FIELDS = {"title": 100, "when": 300, "content": 600}  # and the most characters of each
@@ -31,7 +31,7 @@ class LlmMiner:
         chat = Chat(self._voice, ask, [episode.id for episode in shown])
 
         def question(room: int) -> str:
-            won, lost = (as_bare(each, room * 3 // 4 // len(shown)) if each else "" for each in (win, loss))
+            won, lost = (as_lived(each, room * 3 // 4 // len(shown)) if each else "" for each in (win, loss))
             return chat.prompt("lessons", goal=clip(task.goal, room // 8), win=won, loss=lost)
 
         lessons = chat.consult(chat.prompt("system", most=MOST_LESSONS), question, _read_lessons) or []
@@ -45,7 +45,7 @@ class LlmMiner:
 
 def _most_telling(episodes: Sequence[Episode]) -> tuple[Episode | None, Episode | None]:
     """The shortest win, and the longest loss from the same start if there is one, so that only the agent differs."""
-    acted = [episode for episode in episodes if any(step.env_action for step in episode.own_steps)]
+    acted = [episode for episode in episodes if episode.own_steps]
     win = min((each for each in acted if each.won_first_task), key=lambda each: len(each.steps), default=None)
     losses = [episode for episode in acted if not episode.won_first_task]
     alike = [loss for loss in losses if win and loss.opening == win.opening]

@@ -13,6 +13,7 @@ WARNINGS = {
     "prompt_cut": "the server counted far fewer prompt tokens than were sent, so it probably dropped the start. Raise "
     "its context (Ollama: OLLAMA_CONTEXT_LENGTH) or lower llm.context_tokens. episodes.warnings flags those affected.",
     "too_long": "a prompt was too long for the server and is being shortened. Lower llm.context_tokens.",
+    "filtered": "the provider's content filter declined a question of the designer or the miner, which is skipped.",
     "only_reasoning": "a reply held reasoning and no answer. Check the server's reasoning parser (vLLM: "
     "--reasoning-parser), or raise the token limit in llm.sampling.",
     "reply_cut": "a reply was cut off at its token limit. Raise that in llm.sampling.",
@@ -46,6 +47,8 @@ def read_response(body: Any, request: Request, choosing_format: bool) -> Reply:
     """Raises ValueError if `body` is no chat completion."""
     completion = _Completion.model_validate(body)
     choice, usage = completion.choices[0], completion.usage or _Usage()
+    if choice.finish_reason in ("error", "abort"):
+        raise ValueError("the server broke off")
     # Half of a surrogate pair is valid in JSON, and in nothing that stores it.
     message = json.loads(json.dumps(choice.message, ensure_ascii=False).encode(errors="replace"))
     prompt_tokens = usage.prompt_tokens or tokens_in(request.body["messages"])
@@ -66,7 +69,8 @@ def read_response(body: Any, request: Request, choosing_format: bool) -> Reply:
 
 def _warning(request: Request, choice: _Choice, usage: _Usage) -> str | None:
     message = choice.message
-    sent = sum(len(" ".join(str(each.get("content") or "").split())) for each in request.body["messages"])
+    texts = [str(each.get("content") or "") for each in request.body["messages"]]
+    sent = sum(len(text) - text.count("  ") * 2 for text in texts)  # runs of blanks take hardly any tokens
     if usage.prompt_tokens and sent > max(_SHORT_PROMPT, usage.prompt_tokens * _IMPLAUSIBLE_CHARACTERS_PER_TOKEN):
         return "prompt_cut"
     answered = message.get("content") or message.get("tool_calls")

@@ -23,18 +23,19 @@ def as_played(episode: Episode, characters: int) -> str:
     return _transcript(opening, list(episode.steps), line, _ending(episode), characters)
 
 
-def as_bare(episode: Episode, characters: int) -> str:
-    """What the bare environment got and said on the first task, for a miner, who must learn nothing of the layers."""
+def as_lived(episode: Episode, characters: int) -> str:
+    """What the agent sent and saw on the first task, for a miner. Nothing says what a layer did."""
 
     def line(number: int, step: Step, room: int) -> str:
-        assert step.env_observation
-        given = "" if step.action == step.env_action else "(given) "
-        return f"{number}. {given}{clip(str(step.env_action), room)} -> {clip(step.env_observation.text, room)}"
+        sent = str(step.action) if step.action else f"(given) {step.env_action}"
+        return f"{number}. {clip(sent, room)} -> {clip(step.observation.text, room)}"
 
     assert episode.opening and episode.opening.env_observation
-    steps = [step for step in episode.steps if step.env_action and step.part == 0]
+    steps = [step for step in episode.steps if (step.action or step.env_action) and step.part == 0]
+    # After a Stage the agent's first view is out of order, since the given steps follow here.
+    opening = episode.opening.observation if all(step.action for step in steps) else episode.opening.env_observation
     ending = "The task was won." if episode.won_first_task else "The task was not won."
-    return _transcript(episode.opening.env_observation.text, steps, line, ending, characters)
+    return _transcript(opening.text, steps, line, ending, characters)
 
 
 def _ending(episode: Episode) -> str:

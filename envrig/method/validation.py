@@ -45,7 +45,8 @@ def validate_wrappers(
             status, wins = _STATUS.get(ruling, "rejected"), sum(each.record.won for each in played)
             wrappers.append(replace(row, status=status, reason=reason, rollouts=len(played), successes=wins))
             episodes.extend(played)
-            if ruling == "accepted" or row.attempt >= params.max_revisions:
+            # An outage is no fault of the wrapper's: the next run plays those rollouts again, and goes on from there.
+            if ruling == "accepted" or any(each.retry for each in played) or row.attempt >= params.max_revisions:
                 return
             attempt = Attempt(row.wrapper, [each.record for each in played], ruling, reason)
             proposal = replace(proposal, brief=replace(proposal.brief, attempts=[*proposal.brief.attempts, attempt]))

@@ -1,5 +1,6 @@
 """Everything that was paid for, kept outside DVC's outputs so that no rerun can delete it."""
 
+import itertools
 import sqlite3
 import zlib
 from collections import defaultdict
@@ -53,6 +54,13 @@ class Journal:
     def put_all(self, entries: Iterable[tuple[str, str]]) -> None:
         with self._db:
             self._insert(entries)
+
+    def faults_of(self, job_id: str) -> int:
+        """How many times a job has ended in an error that deserved another try."""
+        return next(count for count in itertools.count() if f"fault {job_id} {count}" not in self)
+
+    def note_fault(self, job_id: str) -> None:
+        self.put(f"fault {job_id} {self.faults_of(job_id)}", "")
 
     def get_call(self, key: str) -> Call | None:
         kept = self.get(key)

@@ -62,6 +62,7 @@ class Runner:
         return self
 
     def __exit__(self, *exception: object) -> None:
+        self._switchboard.close()
         self._pool.close()
 
     def run(self, jobs: Sequence[Job[Result]]) -> list[Result]:
@@ -128,11 +129,18 @@ class Runner:
         job, driven, position = self._awaited.pop(ticket)
         job.remember(self._journal, result)
         self._progress.finish(type(job).__name__)
-        fault = job.fault_in(result)
-        self._faults_in_a_row = self._faults_in_a_row + 1 if fault else 0
-        if self._faults_in_a_row >= MOST_FAULTS_IN_A_ROW:
-            self._switchboard.stop(EnvrigError(f"{MOST_FAULTS_IN_A_ROW} episodes in a row broke. The last: {fault}"))
+        self._count_faults(job, job.fault_in(result))
         assert driven.results is not None
         driven.results[position] = result
         driven.missing -= 1
         self._advance(driven)
+
+    def _count_faults(self, job: Job[Any], fault: str | None) -> None:
+        if fault is None:
+            self._faults_in_a_row = 0
+            return
+        # A rerun plays old errors and nothing else, so those would always come in a row.
+        self._faults_in_a_row += not self._journal.faults_of(job.id)
+        self._journal.note_fault(job.id)
+        if self._faults_in_a_row >= MOST_FAULTS_IN_A_ROW:
+            self._switchboard.stop(EnvrigError(f"{MOST_FAULTS_IN_A_ROW} episodes in a row broke. The last: {fault}"))

@@ -5,6 +5,7 @@ from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import partial
+from queue import SimpleQueue
 
 from envrig.core.model import Ask, Call, Reply, Request, no_model
 from envrig.errors import EnvrigError, ModelError
@@ -47,13 +48,19 @@ class Switchboard:
         self._post = post
         self._pending: dict[str, _Pending] = {}
         self._queue: deque[_Pending] = deque()
+        self._starting: SimpleQueue[_Pending | None] = SimpleQueue()
+        self._callers = 0
         self._used: dict[str, Call] = {}
         self._spent = journal.spending()
         self._answered_once = False
 
     def ask(self, job_id: str, index: int, request: Request, deliver: Deliver) -> None:
         key = digest("check", request.body) if request.check else digest("call", job_id, index, request.body)
-        if call := self.recall(key):
+        call = self.recall(key)
+        if call and call.reply.is_empty and not request.check and (faults := self._journal.faults_of(job_id)):
+            # The job broke on replies like this one, and the server may have been mended since.
+            call = self.recall(key := digest(key, faults))
+        if call:
             deliver(call.reply)
         elif key in self._pending:
             self._pending[key].waiting.append(deliver)
@@ -76,6 +83,10 @@ class Switchboard:
     def stop(self, reason: EnvrigError) -> None:
         self.stopped = self.stopped or reason
 
+    def close(self) -> None:
+        for _ in range(self._callers):
+            self._starting.put(None)
+
     def _start_calls(self) -> None:
         # The first call goes alone, so that a refused key is refused once.
         while (
@@ -87,7 +98,15 @@ class Switchboard:
                 self.stop(EnvrigError(overrun))
             else:
                 self.in_flight += 1
-                threading.Thread(target=self._call, args=(self._queue.popleft(),), daemon=True).start()
+                self._starting.put(self._queue.popleft())
+                if self._callers < self.in_flight:
+                    self._callers += 1
+                    # Daemons, unlike an executor's threads, so that Ctrl-C need not wait for the model.
+                    threading.Thread(target=self._keep_calling, daemon=True).start()
+
+    def _keep_calling(self) -> None:
+        while pending := self._starting.get():
+            self._call(pending)
 
     def _call(self, pending: _Pending) -> None:
         outcome: Reply | EnvrigError

@@ -2,6 +2,7 @@
 
 from duckdb import DuckDBPyConnection
 
+from envrig.core.model import SCRIPTED_MODEL
 from envrig.store.statistics import mean_interval, rate_difference_interval, rate_interval
 
 _COMPARISONS = """VALUES ('baseline_only', 'none'), ('original', 'none'), ('reshaped', 'none'),
@@ -59,8 +60,15 @@ ORDER BY ALL
 """
 
 
+def is_scripted(store: DuckDBPyConnection) -> bool:
+    return bool(store.execute("SELECT 1 FROM llm_calls WHERE served_by = ? LIMIT 1", [SCRIPTED_MODEL]).fetchall())
+
+
 def add_results(store: DuckDBPyConnection) -> None:
+    scripted = is_scripted(store)
     for *place, versus, metric, values in store.execute(_PER_TASK).fetchall():
+        if versus and scripted:
+            continue  # a script measures no gain
         interval = mean_interval if metric == "steps" else rate_difference_interval if versus else rate_interval
         estimate = interval(values)
         row = [*place, versus, metric, *estimate, len(values), estimate.within_noise if versus else None]

@@ -152,7 +152,7 @@ CREATE TABLE llm_calls (
     cost DOUBLE,  -- US dollars, at the prices in params. NULL where there is none.
     seconds DOUBLE,  -- Wall time of the try that worked.
     finish_reason VARCHAR,  -- Why the reply ended, in the server's words.
-    warning VARCHAR,  -- tools_ignored, prompt_cut, too_long, only_reasoning, reply_cut or no_usage. NULL if all was well.
+    warning VARCHAR,  -- tools_ignored, prompt_cut, too_long, filtered, only_reasoning, reply_cut or no_usage.
     prompt VARCHAR,  -- The last message of the request.
     reply JSON  -- The assistant's message.
 );

@@ -5,10 +5,10 @@ from typing import Any, NamedTuple, get_args
 
 from rich.table import Table
 
-from envrig.core.model import SCRIPTED_MODEL
 from envrig.params import Arm
 from envrig.store.formats import plain_table, wide_console
 from envrig.store.query import open_store
+from envrig.store.results import is_scripted
 from envrig.store.statistics import MIN_TASKS
 
 _CEILING = 0.97
@@ -38,7 +38,8 @@ def print_summary(store_path: Path) -> None:
     figures = read_figures(store_path)
     splits = sorted({split for split, *_ in figures if split})
     console = wide_console()
-    scripted = _is_scripted(store_path)
+    with open_store(store_path) as store:
+        scripted = is_scripted(store)
     differences = [] if scripted else [_differences(figures, splits)]
     for part in (_arms(figures, splits), *differences, _spending(figures)):
         console.print()
@@ -94,11 +95,6 @@ def _bill(figures: Figures) -> list[str]:
     if tokens is None:
         return []
     return [f"All stages together used {tokens.value:,.0f} tokens{f', for ${cost.value:,.2f}' if cost else ''}."]
-
-
-def _is_scripted(store_path: Path) -> bool:
-    with open_store(store_path) as store:
-        return bool(store.execute("SELECT 1 FROM llm_calls WHERE served_by = ? LIMIT 1", [SCRIPTED_MODEL]).fetchall())
 
 
 def _conclusions(figures: Figures, splits: list[str]) -> list[str]:

@@ -31,6 +31,7 @@ FAULTS = (
     Response(200, '{"choices": [{"message": {"cont'),
     Response(200, {"choices": []}),
     Response(200, {"error": {"message": "Overloaded."}}),
+    Response(200, {"choices": [{"message": {"content": ""}, "finish_reason": "error"}]}),
     Response(0),
 )
 
