@@ -1,7 +1,7 @@
 env:
   bridge: alfworld     # an installed bridge, or module:name
   data: ""             # a folder of real games; empty generates tasks
-  train_tasks: 30      # the most tasks to learn from
+  train_tasks: 20      # the most tasks to learn from
   dev_tasks: 100       # the most to tune on, from the rest of the training split
   eval_tasks: 200      # the most to score, per split
   eval_splits: []      # [] scores the held-out splits; use [dev] while you tune
@@ -9,7 +9,7 @@ env:
   # Other keys go to the bridge. alfworld takes `engine: official` and `generator_seed`.
 
 seeds: [0]             # each one repeats the whole experiment
-extra_arms: []         # [baseline_only] adds skills from the baseline rollouts alone
+extra_arms: []         # baseline_only is an arm with skills from the baseline rollouts alone
 
 llm:                   # for the roles whose kind is llm
   base_url: ""         # empty is OpenAI
@@ -45,7 +45,7 @@ miner:
   max_replays: 300     # per arm and task, to cut a win down to what it needed
 
 retrieval:
-  method: cosine       # or mmr, for more varied skills
+  method: cosine       # cosine takes the nearest skills, and mmr more varied ones
   top_k: 8             # skills of each kind, per task
 
 embedding:

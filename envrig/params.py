@@ -24,6 +24,11 @@ Text = Annotated[str, BeforeValidator(lambda given: "" if given is None else giv
 Amount = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 CountOrZero = Annotated[int, Field(ge=0, le=1_000_000, strict=True)]
 
+_HINTS = {
+    "api_key": "A key never goes in params: put it in the variable that llm.key_variable names.",
+    **{key: f"Set llm.sampling.{key}." for key in ("temperature", "top_p", "max_tokens")},
+}
+
 
 class _Section(BaseModel):
     model_config = ConfigDict(frozen=True)
@@ -36,12 +41,15 @@ class _Section(BaseModel):
     @classmethod
     def _refuse_unknown_keys(cls, given: Any) -> Any:
         if not isinstance(given, dict):
-            raise ValueError("expected lines of the form `key: value`, with a blank after the colon")
+            raise ValueError(
+                f"expected `key: value` pairs for {', '.join(cls.model_fields)}, with a blank after the colon"
+            )
         for key in given:
             if key not in cls.model_fields and key not in (known := cls._known_keys(given)):
                 # A key may be spelt right and stand in the wrong section.
                 elsewhere = [path for path in _all_keys() if path.rpartition(".")[2] == key]
                 hint = f"Did you mean '{elsewhere[0]}'?" if elsewhere else suggest(str(key), known)
+                hint = "Put a blank after the colon." if ":" in str(key) else _HINTS.get(key, hint)
                 raise ValueError(f"unknown param '{key}'. {hint}")
         return given
 
@@ -53,7 +61,7 @@ class EnvParams(_Section):
 
     bridge: str
     data: Text = ""
-    train_tasks: Count = 30
+    train_tasks: Count = 20
     dev_tasks: CountOrZero = 100
     eval_tasks: Count = 200
     eval_splits: list[str] = []

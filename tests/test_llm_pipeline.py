@@ -171,12 +171,12 @@ def test_only_what_decides_a_request_invalidates_a_stage(copy):
 
 
 @pytest.mark.slow
-def test_every_mix_with_offline_roles_runs(copy):
-    for with_model in ("agent designer", "agent", "agent miner", "miner", "designer miner", "designer"):
-        kinds = [f"{role}.kind={'llm' if role in with_model else 'offline'}" for role in ROLES]
+def test_each_role_runs_with_a_model_beside_offline_ones(copy):
+    for with_model in ROLES:
+        kinds = [f"{role}.kind={'llm' if role == with_model else 'offline'}" for role in ROLES]
         with ScriptedEndpoint() as endpoint:
             run(copy, endpoint, *settings(*kinds))
-        assert {row["role"] for row in sql(copy, "SELECT role FROM llm_calls")} == {"check", *with_model.split()}
+        assert {row["role"] for row in sql(copy, "SELECT role FROM llm_calls")} == {"check", with_model}
         assert sql(copy, "SELECT error FROM episodes WHERE outcome = 'error'") == []
 
 

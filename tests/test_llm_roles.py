@@ -58,6 +58,13 @@ def test_a_malformed_answer_gets_one_correction_and_then_a_plain_stand_in():
     assert len(requests) == 2
 
 
+def test_the_formats_own_placeholders_are_no_answer():
+    with model(lambda body: body["messages"][0]["content"]) as (ask, requests):
+        assert DESIGNER.diagnose(LOSS, [LOSS], ask).label == "no diagnosis"
+        assert MINER.study(TASK, [LOSS], None, ask) == []
+    assert "You copied the description of <label>" in last_said(requests[1])
+
+
 def test_an_outage_is_never_taken_for_having_nothing_to_say_but_a_filter_is():
     for fault in (Response(503), Response(400, "Not a valid model.")):
         with model(fault) as (ask, _), pytest.raises(ModelError):

@@ -2,10 +2,13 @@
 
 from collections import Counter
 from collections.abc import Callable
+from contextlib import closing
 
+from envrig.experiment import layout
 from envrig.experiment.estimate import HIGH, LOW, Case, Estimator, Work
 from envrig.experiment.setup import Setup
 from envrig.method.selection import scored_tasks
+from envrig.running.journal import Journal
 from envrig.store.formats import plain_table, wide_console
 from envrig.store.statistics import MIN_TASKS
 
@@ -44,7 +47,14 @@ def print_forecast(setup: Setup) -> None:
     )
     if not priced:
         console.print("Set llm.price to see dollars.")
+    spent = _spent_so_far()
+    if spent.tokens:
+        dollars = f", for ${budget.dollars(spent.usage):,.2f}" if priced else ""
+        console.print(f"This folder has paid for {spent.tokens:,.0f} tokens so far{dollars}, which the budget counts.")
     if budget.tokens is None and budget.usd is None:
+        return
+    if not budget.overrun((spent + high["total"]).usage):
+        console.print("The budget covers the upper end.")
         return
 
     for case, name in ((HIGH, "At the upper end"), (LOW, "At the lower end")):
@@ -52,10 +62,17 @@ def print_forecast(setup: Setup) -> None:
         floor = min(MIN_TASKS, max(splits))
         counts = [(n, max(floor, max(splits) * n // training)) for n in range(training, 0, -1)]
         counts += [(1, n) for n in range(floor - 1, 0, -1)]
-        fit = next((each for each in counts if not budget.overrun(stages(case, *each)["total"].usage)), None)
+        fit = next((each for each in counts if not budget.overrun((spent + stages(case, *each)["total"]).usage)), None)
         line = f"{name}, the budget fits env.train_tasks={fit[0]} and env.eval_tasks={fit[1]}." if fit else ""
         if fit is None:
             line = f"{name}, the budget fits no run at all. Warning: it would stop before any result."
         elif fit[0] < _FEWEST_TO_TRAIN or fit[1] < MIN_TASKS:
             line += " Warning: so few tasks would leave no result that can be told from noise."
         console.print(line)
+
+
+def _spent_so_far() -> Work:
+    if not layout.journal_path().exists():
+        return Work()
+    with closing(Journal(layout.journal_path())) as journal:
+        return Work(usage=journal.spending())

@@ -41,14 +41,14 @@ The top of params.yaml lists where this departs from the paper.""",
         ),
         header="""# The paper's ALFWorld settings, as its reference code has them. Its control is the arm baseline_only.
 # Where we depart from it:
-# - Code accepts a wrapper, for a win beside a loss. There, the model accepts one that raises success by 0.2.
-# - Tasks that are never or always won get wrappers. There, those won less than 80% of the time do.
-# - Failures are diagnosed and clustered first, and the designer may also write Chains.
-# - `original` is a further control, which gets as many tokens as the wrappers cost.
-# - Rejected wrappers are mined too, and duplicate skills are merged. Retrieval embeds only when a skill applies.
-# - Training games are picked by a hash, and each held-out game is played once a seed, not sampled.
-# - The agent keeps its temperature and its history when scored. There it has 0.4, and its last four steps.
-# - The prompts are our own, and embeddings come from a local model.
+# - Acceptance. Ours: by code, for a win beside a loss. Paper: by the model, if success rises by 0.2.
+# - Tasks wrapped. Ours: those never or always won. Paper: those won less than 80% of the time.
+# - Designer. Ours also diagnoses and clusters failures first, and may write Chains.
+# - Controls. Ours adds `original`, which gets as many tokens as the wrappers cost.
+# - Skills. Ours mines rejected wrappers too, merges duplicates, and retrieves by when a skill applies.
+# - Games. Ours picks training games by a hash, and plays each held-out one once a seed. Paper: sampled.
+# - Scoring. Ours keeps the agent's temperature and history. Paper: 0.4, and the last four steps.
+# - Prompts are our own, and embeddings come from a local model.
 
 """,
         with_prompts=True,

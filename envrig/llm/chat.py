@@ -20,6 +20,7 @@ _READY = {
     "parameters": {"type": "object", "properties": {}},
 }
 _THINKING = re.compile(r"^.*</think(?:ing)?>|<think(?:ing)?>.*$", re.DOTALL | re.IGNORECASE)
+_ONE_LINE_TAG = re.compile(r"<(\w+)>[^<\n]+</\1>")
 _SMALLEST_ROOM = 1_000
 
 
@@ -97,6 +98,9 @@ class Chat:
                 break
             said = answer_in(reply.message)
             try:
+                # Small models hand back the format's own placeholders, which would pass for an answer.
+                if copied := [tag for tag in _ONE_LINE_TAG.finditer(system) if tag[0] in said]:
+                    raise FormatError(f"You copied the description of <{copied[0][1]}>. Put your own answer there.")
                 return read(said)
             except FormatError as problem:
                 correction = [

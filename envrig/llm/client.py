@@ -21,6 +21,7 @@ from envrig.errors import EnvrigError, ModelError
 from envrig.llm.responses import WARNINGS, error_text, read_response
 from envrig.params import LlmParams
 
+_TRIES_BEFORE_A_NOTE = 3
 _LONGEST_WAIT = 120.0
 _BACK_OFF = tenacity.wait_exponential(multiplier=0.5, max=30) + tenacity.wait_random(0, 0.25)
 _SHORTEST_SECRET = 8  # masking a stand-in key such as "x" would garble replies
@@ -69,6 +70,7 @@ class Client:
         if not (self._key.isascii() and self._key.isprintable()):
             raise EnvrigError(f"{params.key_variable} holds characters that no key has. Copy the key again.")
         self._tls = httpx2.create_ssl_context()
+        self._noted = False
         self._per_thread = threading.local()
         self._host = urlsplit(str(self._openai.base_url)).netloc.rpartition("@")[2]
 
@@ -91,6 +93,7 @@ class Client:
             retry=tenacity.retry_if_exception_type(_PassingError),
             stop=tenacity.stop_after_attempt(self._params.retries + 1),
             wait=_wait,
+            before_sleep=self._note_retry,
             reraise=True,
         )
         try:
@@ -107,10 +110,10 @@ class Client:
         except openai.APIStatusError as error:
             return self._declined(request, error.status_code, self._masked(error.response.text), error.response.headers)
         except openai.APIConnectionError as error:
-            raise _PassingError(self._masked(f"{error} {error.__cause__ or ''}".strip())) from None
+            raise _PassingError(self._masked(f"{error.__cause__ or error}. Is it running at llm.base_url?")) from None
         text = self._masked(response.decode(errors="replace"))
         try:
-            reply = read_response(json.loads(text), request, self._params.tool_format == "auto")
+            reply = read_response(json.loads(text), request, self._chooses_format(request))
         except ValueError:
             raise _PassingError(f"HTTP 200 without a completion: {error_text(text)}") from None
         return replace(reply, seconds=time.perf_counter() - started)
@@ -127,7 +130,7 @@ class Client:
             state = "refused the key in" if self._key else "wants a key, and there is none in"
             raise EnvrigError(f"{self._host} {state} {self._params.key_variable} ({said}). Set a valid one.") from None
         if request.check and _NO_TOOLS.search(body) and status != 404:
-            return Reply(rejection="no_tools", warning="tools_ignored")
+            return Reply(rejection="no_tools", warning="tools_ignored" if self._chooses_format(request) else None)
         if request.check or status == 404:
             raise EnvrigError(
                 f"{self._host} does not serve '{model}' as asked ({said}). "
@@ -138,6 +141,15 @@ class Client:
         if _FILTERED.search(body) and request.role != "agent":
             return Reply(rejection="filtered", warning="filtered")
         raise ModelError(f"{self._host} rejected a request ({said})") from None
+
+    def _chooses_format(self, request: Request) -> bool:
+        return request.role == "agent" and self._params.tool_format == "auto"
+
+    def _note_retry(self, state: tenacity.RetryCallState) -> None:
+        if state.attempt_number == _TRIES_BEFORE_A_NOTE and not self._noted:
+            self._noted = True
+            fault = state.outcome and state.outcome.exception()
+            print(f"envrig: {self._host} keeps failing, and is being tried again: {fault}", file=sys.stderr)
 
     def _masked(self, text: str) -> str:
         if len(self._key) < _SHORTEST_SECRET:

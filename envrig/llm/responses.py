@@ -9,7 +9,7 @@ from envrig.core.model import Reply, Request
 from envrig.llm.sizes import tokens_in
 
 WARNINGS = {
-    "tools_ignored": "the server ignores or refuses tools, so an agent on it uses the text format.",
+    "tools_ignored": "the server ignores or refuses tools, so the agent uses the text format.",
     "prompt_cut": "the server counted far fewer prompt tokens than were sent, so it probably dropped the start. Raise "
     "its context (Ollama: OLLAMA_CONTEXT_LENGTH) or lower llm.context_tokens. episodes.warnings flags those affected.",
     "too_long": "a prompt was too long for the server and is being shortened. Lower llm.context_tokens.",
