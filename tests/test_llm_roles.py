@@ -195,6 +195,7 @@ def test_the_miner_sees_what_the_agent_saw_and_keeps_no_literal_or_talk_of_wrapp
     env = wrap(make("alfworld"), Stage(actions=["go to fridge 1"]), Contract(code=code))
     episode = play(Scripted("look", "open fridge 1"), env, "train/heat-003")
     said = [lesson("Open Fridge 1."), lesson("Mind the wrapper."), lesson("Open closed things within 2 steps.")]
+    said.insert(0, lesson("Do it.", title=env.task(episode.task_id).goal))
     with model("".join(said)) as (ask, requests):
         skills = MINER.study(env.task(episode.task_id), [episode], None, ask)
     assert [skill.content for skill in skills] == ["Open closed things within 2 steps."]

@@ -20,7 +20,7 @@ _READY = {
     "parameters": {"type": "object", "properties": {}},
 }
 _THINKING = re.compile(r"^.*</think(?:ing)?>|<think(?:ing)?>.*$", re.DOTALL | re.IGNORECASE)
-_ONE_LINE_TAG = re.compile(r"<(\w+)>[^<\n]+</\1>")
+_ONE_LINE_TAG = re.compile(r"<(?!data)(\w+)>[^<\n]+</\1>")
 _SMALLEST_ROOM = 1_000
 
 

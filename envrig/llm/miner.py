@@ -64,6 +64,8 @@ def _is_portable(lesson: str, task: Task, episodes: Sequence[Episode]) -> bool:
     """Whether a lesson is free of this task's own names, and of talk of wrappers that the task did not bring up."""
     lesson = lesson.lower()
     done = " ".join([task.goal, *(str(step.env_action) for episode in episodes for step in episode.steps)]).lower()
-    if task.id.lower() in lesson or set(_LITERAL.findall(lesson)) & set(_LITERAL.findall(done)):
+    if task.id.lower() in lesson or task.goal.lower().strip(". ") in lesson:
+        return False
+    if set(_LITERAL.findall(lesson)) & set(_LITERAL.findall(done)):
         return False
     return all(word in done for word in _WRAPPER_WORDS.findall(lesson))
