@@ -145,6 +145,24 @@ def test_a_win_shrinks_to_what_it_needed_within_the_replay_limit():
     assert thrifty.used == 2
 
 
+def test_ground_prepared_early_is_no_key_step():
+    env = make("alfworld")
+    task = next(task for task in env.tasks() if "place" in task.id and task.goal.endswith("drawer."))
+    losses = [play(OfflineAgent(), env, task.id, seed=seed) for seed in range(10)]
+    take = next(
+        steps[at - 1 : at + 1]
+        for steps in ([str(step.action) for step in loss.steps] for loss in losses)
+        for at in range(1, len(steps))
+        if steps[at - 1].startswith("go") and steps[at].startswith("take") and steps[at].split()[1] in task.goal
+    )
+    thing = " ".join(take[1].split()[1:3])
+    early = ("go to drawer 1", "open drawer 1", *take, "go to drawer 1", f"move {thing} to drawer 1")
+    win, miner = play(Scripted(*early), env, task.id), OfflineMiner()
+    searches = [play(OfflineAgent(), env, other.id) for other in env.tasks()[:30]]
+    notes = [miner.study(None, [win], Replayer(env, 99), None), miner.study(None, searches, Replayer(env, 0), None)]
+    assert [skill.title for skill in miner.distil(notes) if skill.kind == "procedure"] == ["Take, then move"]
+
+
 def test_a_fluke_is_outvoted():
     class Stamped(OneDeed):
         def reset(self, task_id, seed=0):

@@ -1,6 +1,7 @@
 """Read a command as a verb and the things that it acts on. All that this knows is English prepositions."""
 
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -97,3 +98,15 @@ def moves_of(episode: Episode) -> list[Move]:
             before, listed = listed, frozenset(step.env_observation.actions or ())
             moves.append(Move(parse(str(step.env_action)), before, listed, step.env_observation.text))
     return moves
+
+
+def discoveries(episode: Episode) -> Iterator[Move]:
+    """Moves after which a thing could be acted on that no earlier move had mentioned."""
+    told = ""
+    known = {thing for command in first_listed(episode) for thing in command.things}
+    for move in moves_of(episode):
+        things = {thing for command in move.opened for thing in command.things}
+        if any(thing not in told for thing in things - known):
+            yield move
+        known |= things
+        told += move.text.lower()

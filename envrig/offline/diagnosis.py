@@ -1,10 +1,10 @@
 """Say how a failure went wrong, from how the list of commands changed along it."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 
 from envrig.core.records import Episode
-from envrig.offline.commands import Move, content_words, first_listed, moves_of, names, words
+from envrig.offline.commands import Move, content_words, discoveries, first_listed, moves_of, names, words
 from envrig.roles import Diagnosis
 
 # How far the agent got with the targets, which are the things that the goal wants handled.
@@ -31,7 +31,7 @@ _WASTES = {
 
 def diagnose(failure: Episode, peers: Sequence[Episode]) -> Diagnosis:
     moves, targets = moves_of(failure), target_words(peers)
-    searches = _verbs(move for peer in peers for move in _discoveries(peer))
+    searches = _verbs(move for peer in peers for move in discoveries(peer))
     handled = [move for move in moves if on_target(move, targets)]
     wasted = _wasted(moves, targets, searches)
     findings = _stalls(moves, handled, targets, content_words(failure.goal))
@@ -49,25 +49,13 @@ def diagnose(failure: Episode, peers: Sequence[Episode]) -> Diagnosis:
 def target_words(episodes: Sequence[Episode]) -> frozenset[str]:
     """The goal's words, less those for things that are there from the start if others have to be uncovered."""
     goal = content_words(episodes[0].goal)
-    if not any(next(_discoveries(episode), None) for episode in episodes):
+    if not any(next(discoveries(episode), None) for episode in episodes):
         return goal
     return goal.difference(word for command in first_listed(episodes[0]) for word in words(command.text))
 
 
 def on_target(move: Move, targets: frozenset[str]) -> bool:
     return any(names(targets, kind) for kind in move.command.kinds[:1])
-
-
-def _discoveries(episode: Episode) -> Iterator[Move]:
-    """Moves after which a thing could be acted on that no earlier move had mentioned."""
-    told = ""
-    known = {thing for command in first_listed(episode) for thing in command.things}
-    for move in moves_of(episode):
-        things = {thing for command in move.opened for thing in command.things}
-        if any(thing not in told for thing in things - known):
-            yield move
-        known |= things
-        told += move.text.lower()
 
 
 def _stalls(

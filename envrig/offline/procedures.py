@@ -13,9 +13,9 @@ from envrig.offline.plans import fits
 Position = tuple[str, int]  # a form, and which of its things
 
 
-def procedure_skills(wins: Sequence[Episode]) -> list[Skill]:
-    """One skill for each distinct sequence of key steps."""
-    search = _search_forms(wins)
+def procedure_skills(wins: Sequence[Episode], uncovering: set[str]) -> list[Skill]:
+    """One skill for each distinct sequence of key steps. The `uncovering` forms often bring things to light."""
+    search = _search_forms(wins, uncovering)
     slots = _slot_positions(wins)
     procedures: dict[str, Procedure] = {}
     sources: defaultdict[str, list[Episode]] = defaultdict(list)
@@ -48,15 +48,18 @@ def _outvoted(procedure: Procedure, win: Episode, others: Iterable[Procedure]) -
     return max(map(votes, others)) >= 2 * max(1, votes(procedure))
 
 
-def _search_forms(wins: Sequence[Episode]) -> list[str]:
+def _search_forms(wins: Sequence[Episode], uncovering: set[str]) -> list[str]:
     """Forms that mostly serve to make the next command possible. What they need differs from task to task."""
     votes: Counter[str] = Counter()
+    finishing = set()
     for moves in map(moves_of, wins):
         for move, following in pairwise(moves):
             votes[move.command.form] += 1 if following.command.text not in move.before else -1
         if moves:
             votes[moves[-1].command.form] -= 1
-    return sorted(form for form, balance in votes.items() if balance > 0)
+            finishing.add(moves[-1].command.form)
+    # A win may prepare the ground long before it uses it, and then the votes alone would make that a key step.
+    return sorted(form for form, balance in votes.items() if balance > 0 or form in uncovering - finishing)
 
 
 def _slot_positions(wins: Sequence[Episode]) -> set[Position]:
