@@ -1,10 +1,11 @@
 """Worker processes as the parent sees them: who runs what, and who is to blame when one dies."""
 
 import multiprocessing
+import signal
 import threading
 from collections import deque
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from queue import SimpleQueue
 from typing import Any, NamedTuple
 
@@ -22,12 +23,26 @@ class Event(NamedTuple):
     payload: Any = None
 
 
+@contextmanager
+def _deaf_to_ctrl_c() -> Iterator[None]:
+    """A process started now inherits this, and so prints no traceback if Ctrl-C comes during its imports."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    handler = signal.signal(signal.SIGINT, signal.SIG_IGN)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, handler)
+
+
 class Worker:
     def __init__(self, make_env: Callable[[], Environment], lanes: int, events: SimpleQueue[Event]) -> None:
         context = multiprocessing.get_context("spawn")
         self._pipe, theirs = context.Pipe()
         self._process = context.Process(target=serve, args=(theirs, make_env, lanes))
-        self._process.start()
+        with _deaf_to_ctrl_c():
+            self._process.start()
         theirs.close()
         self.jobs: dict[int, Job[Any]] = {}
         self.isolating = False
