@@ -217,8 +217,17 @@ def wait_until(condition, seconds):
 
 
 def start(folder):
-    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.PIPE, "text": True}
-    return subprocess.Popen(["envrig", "run"], cwd=folder, env=VARIABLES, start_new_session=True, **quiet)
+    return subprocess.Popen(
+        ["envrig", "run"],
+        cwd=folder,
+        env=VARIABLES,
+        start_new_session=True,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.PIPE,
+        text=True,
+        # Tests that a shell started in the background inherit deafness to Ctrl-C.
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    )
 
 
 @pytest.mark.slow
