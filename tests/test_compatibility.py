@@ -32,7 +32,7 @@ from envrig.plugins import bridge_options, installed_bridges
 from envrig.reporting.page import write_report
 from envrig.running.journal import Journal
 from envrig.store.banks import read_bank
-from envrig.store.build import refresh_imports
+from envrig.store.imports import refresh_imports
 from envrig.store.parquet import read_rows
 from envrig.store.query import ask_store
 

@@ -13,9 +13,9 @@ from envrig.diagnosing.search import Finding, Search
 from envrig.diagnosing.summary import Example, Ranked, SavedGuard, Summary
 from envrig.diagnosing.traces import trace_of
 from envrig.errors import EnvrigError
-from envrig.store.build import imports_folder, imports_lock, refresh_imports
 from envrig.store.episodes import LEARNABLE, stored_episodes
 from envrig.store.formats import printable
+from envrig.store.imports import imports_folder, imports_lock, refresh_imports
 from envrig.store.query import ask_store
 
 _GRADED = f"stage = ? AND {LEARNABLE}"

@@ -10,8 +10,8 @@ from envrig.importing.files import MOST_PROBLEMS_KEPT, Reader
 from envrig.importing.keeping import Imports
 from envrig.importing.verdicts import Given, matched, read_verdicts
 from envrig.method.rows import WrapperRow
-from envrig.store.build import imports_folder, imports_lock, refresh_imports
 from envrig.store.formats import printable
+from envrig.store.imports import imports_folder, imports_lock, refresh_imports
 from envrig.store.query import ask_store
 
 

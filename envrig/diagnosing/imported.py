@@ -14,8 +14,8 @@ from envrig.importing.logs.exported import PLAYED
 from envrig.importing.verdicts import VerdictRow
 from envrig.method.proposals import LeadRow
 from envrig.method.rows import ClusterRow, EpisodeRow, FailureRow, Round
-from envrig.store.build import imports_folder, refresh_imports
 from envrig.store.episodes import LEARNABLE, stored_episodes
+from envrig.store.imports import imports_folder, refresh_imports
 
 
 def imports_version(store: Path) -> str:
