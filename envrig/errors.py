@@ -2,7 +2,6 @@
 
 import difflib
 import importlib.util
-import os
 import re
 import sys
 import traceback
@@ -10,6 +9,8 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
+
+from envrig.masking import masked_text
 
 if TYPE_CHECKING:
     from pydantic import ValidationError
@@ -52,22 +53,14 @@ def explain(error: "ValidationError") -> str:
     return "; ".join(problems)
 
 
-def without_keys(text: str) -> str:
-    """A user's traceback or output may quote a key, which must reach no file."""
-    for name, value in os.environ.items():
-        if len(value) >= 8 and re.search(r"KEY|TOKEN|SECRET|PASSWORD", name.upper()):
-            text = text.replace(value, f"[{name}]")
-    return text
-
-
 def described_fault() -> str:
     """The exception being handled: our own by its message, and any other with its traceback."""
     error = sys.exception()
     if error is None or isinstance(error, EnvrigError):
-        return without_keys(str(error))
+        return masked_text(str(error))
     described = traceback.TracebackException.from_exception(error)
     described.stack = from_users_code(described.stack)
-    return without_keys("".join(described.format()))
+    return masked_text("".join(described.format()))
 
 
 def from_users_code(stack: traceback.StackSummary) -> traceback.StackSummary:
@@ -105,7 +98,7 @@ def exit_on_error() -> Iterator[None]:
     try:
         yield
     except (EnvrigError, OSError) as error:
-        sys.exit(f"envrig: {error}")
+        sys.exit(masked_text(f"envrig: {error}"))
     except KeyboardInterrupt:
         print("envrig: interrupted. Finished work is kept; run again to resume.", file=sys.stderr)
         sys.exit(130)

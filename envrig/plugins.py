@@ -12,7 +12,8 @@ from typing import Any
 from pydantic import ValidationError
 
 from envrig.core.interface import Environment
-from envrig.errors import EnvrigError, explain, suggest, without_keys
+from envrig.errors import EnvrigError, explain, suggest
+from envrig.masking import masked_text
 
 
 def resolve(name: str, known: Mapping[str, str], what: str) -> Any:
@@ -29,7 +30,7 @@ def resolve(name: str, known: Mapping[str, str], what: str) -> Any:
         frames = [each for each in traceback.extract_tb(error.__traceback__) if each.name == "<module>"]
         place = f" ({frames[-1].filename}, line {frames[-1].lineno})" if frames else ""
         cause = error if isinstance(error, EnvrigError) else f"{type(error).__name__}: {error}"
-        raise EnvrigError(without_keys(f"cannot load the {what} '{name}': {cause}{place}")) from error
+        raise EnvrigError(masked_text(f"cannot load the {what} '{name}': {cause}{place}")) from error
 
 
 @cache

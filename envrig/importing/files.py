@@ -13,9 +13,9 @@ from envrig.errors import EnvrigError, explain
 from envrig.identity import digest
 from envrig.importing.logs.families import FAMILIES, Family, Pieces, family_of
 from envrig.importing.logs.spans import holds_spans
-from envrig.importing.masking import Masker, masked_text
 from envrig.importing.records import LINES_SUFFIXES, MAX_DOCUMENT_BYTES, records_in
 from envrig.importing.reference import Imported, is_bookkeeping, kind_of
+from envrig.masking import masked, masked_text
 
 _SUFFIXES = (".json", ".traj", ".eval", *LINES_SUFFIXES)
 MOST_PROBLEMS_KEPT = 20
@@ -37,7 +37,6 @@ class Reader:
     problems: list[str] = field(default_factory=list)
     problem_count: int = 0
     passed_over: list[Path] = field(default_factory=list)
-    _masker: Masker = field(default_factory=Masker)
     _outcomes_in_file: dict[str, Outcome] = field(default_factory=dict)
 
     def rows(self, paths: Sequence[Path]) -> Iterator[Imported]:
@@ -77,7 +76,7 @@ class Reader:
         if isinstance(record, dict) and (family := family_of(record)):
             yield from self._episodes(place, family, record, file)
         elif isinstance(record, dict) and (kind := kind_of(record)):
-            yield from [self._masker.masked(row) for row in kind.model_validate(record).rows()]
+            yield from [masked(row) for row in kind.model_validate(record).rows()]
         elif isinstance(record, dict) and is_bookkeeping(record):
             return
         elif named or place != str(file) or file.suffix.lower() != ".json":
@@ -89,7 +88,7 @@ class Reader:
         for number, one in enumerate(family.split(record), 1):
             with self._noting(place if one is record else f"{place}, episode {number}", f"read as {family.name}: "):
                 if transcript := family.read(one, file):
-                    yield transcript.row(self._told_apart(self._masker.masked(transcript.episode())), family.name)
+                    yield transcript.row(self._told_apart(masked(transcript.episode())), family.name)
 
     def _told_apart(self, episode: Episode) -> Episode:
         """An id leaves out the verdict, which may come later. But in one file, a win and a loss are two runs."""

@@ -1,0 +1,34 @@
+"""The texts inside nested data: dicts, lists, tuples, dataclasses and pydantic models."""
+
+from collections.abc import Callable
+from dataclasses import fields, is_dataclass, replace
+from typing import Any, TypeVar
+
+from pydantic_core import PydanticSerializationError, to_json
+
+_Value = TypeVar("_Value")
+
+
+def map_texts(value: Any, change: Callable[[str, str], str], name: str = "") -> Any:
+    """A copy with each text changed. `change` gets the text, and the name of the key or field that holds it."""
+    if isinstance(value, str):
+        return change(value, name)
+    if isinstance(value, dict):
+        return {map_texts(key, change): map_texts(each, change, str(key)) for key, each in value.items()}
+    if isinstance(value, list | tuple):
+        items = [map_texts(each, change, name) for each in value]
+        return getattr(type(value), "_make", type(value))(items)
+    if is_dataclass(value) and not isinstance(value, type):
+        return replace(value, **{f.name: map_texts(getattr(value, f.name), change, f.name) for f in fields(value)})
+    if hasattr(value, "model_copy"):
+        return value.model_copy(update=map_texts(dict(value), change))
+    return value
+
+
+def encodable(value: _Value) -> _Value:
+    """With lone surrogates spelt out. Python makes them of a file name that is no UTF-8, and nothing can store them."""
+    try:
+        to_json(value, serialize_unknown=True)
+    except PydanticSerializationError:
+        value = map_texts(value, lambda text, _: text.encode(errors="backslashreplace").decode())
+    return value
