@@ -6,7 +6,8 @@ import sys
 from dataclasses import asdict
 from pathlib import Path
 
-from envrig.commands.dev_bench import bank_folder, bench, dev_tasks, retrieved
+from envrig.commands.candidate import bank_folder
+from envrig.commands.dev_bench import bench, dev_tasks, retrieved
 from envrig.errors import EnvrigError
 from envrig.experiment.setup import Setup
 from envrig.gating.audit import Effect, audit

@@ -6,7 +6,8 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from envrig.commands.dev_bench import bank_folder, bench, dev_tasks, retrieved
+from envrig.commands.candidate import bank_folder
+from envrig.commands.dev_bench import bench, dev_tasks, retrieved
 from envrig.core.measures import measured
 from envrig.core.records import Episode
 from envrig.errors import EnvrigError, LayerError
