@@ -213,9 +213,9 @@ def report(
     output: Annotated[Path | None, typer.Option(metavar="FILE", help="Default: report.html, in this folder.")] = None,
 ) -> None:
     """Write the results as one HTML file that works offline."""
-    from envrig.reporting.page import write_report
+    from envrig.reporting.page import export_report
 
-    write_report(store, output := output or Path("report.html"))
+    export_report(store, output := output or Path("report.html"))
     print(output)
 
 
@@ -313,13 +313,10 @@ def wrappers(
 ) -> None:
     """Write each accepted or imported wrapper that no reviewer has rejected to DIR/ID.json."""
     from envrig.experiment.reviews import load_decisions
-    from envrig.store.wrappers import stored_wrappers
+    from envrig.store.wrappers import write_wrappers
 
-    found = stored_wrappers(store, ["accepted", "imported", "flagged"], load_decisions(layout.reviews_path()))
-    folder.mkdir(parents=True, exist_ok=True)
-    for wrapper_id, wrapper in found.items():
-        wrapper.save(folder / f"{Path(wrapper_id).name}.json")
-    print(f"Wrote {len(found)} wrappers to {folder}.", file=sys.stderr)
+    count = write_wrappers(store, folder, load_decisions(layout.reviews_path()))
+    print(f"Wrote {count} wrappers to {folder}.", file=sys.stderr)
 
 
 @export.command()

@@ -1,7 +1,9 @@
-"""Read the files that users write, and name the place of a fault."""
+"""Read the files that users write, naming the place of a fault, and rewrite them safely."""
 
+import shutil
 from collections.abc import Iterator
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import TypeVar
 
 from pydantic import BaseModel, TypeAdapter, ValidationError
@@ -9,6 +11,7 @@ from pydantic import BaseModel, TypeAdapter, ValidationError
 from envrig.errors import EnvrigError, explain
 
 MOST_BYTES = 500_000_000
+SCRATCH_PREFIX = ".envrig-draft-"
 _LOOKALIKES = {"\u2018\u2019\u201c\u201d": "curly quotes", "\u00a0": "non-breaking spaces"}
 _Record = TypeVar("_Record")
 
@@ -51,9 +54,16 @@ def read_versioned(path: Path, kind: type[_Record], newest: int) -> _Record:
 
 def write_whole(path: Path, text: str) -> None:
     """A kill leaves the old file or the new one, never a part."""
-    partial = path.with_suffix(".partial")
-    partial.write_text(text, encoding="utf-8")
-    partial.replace(path)
+    with TemporaryDirectory(prefix=SCRATCH_PREFIX, dir=path.resolve().parent) as scratch:
+        (draft := Path(scratch) / "draft").write_text(text, encoding="utf-8")
+        move_over(draft, path)
+
+
+def move_over(draft: Path, path: Path) -> None:
+    """In one step. A link at `path` stays a link, and the file keeps its mode."""
+    if path.exists():
+        shutil.copymode(path, draft)
+    draft.replace(path.resolve())
 
 
 def read_json_lines(path: Path, kind: type[_Record]) -> Iterator[_Record]:

@@ -4,12 +4,15 @@ import shutil
 from pathlib import Path
 
 import pytest
-from experiments import SMALL, call
+from experiments import ROOT, SMALL, VARIABLES, call
 from filelock import FileLock
 from hypothesis import settings
 
 from envrig.bridges.browser import sidecar
 from envrig.running.journal import Journal
+
+# What the tests export is not recorded in the home of whoever runs them.
+os.environ["XDG_STATE_HOME"] = VARIABLES["XDG_STATE_HOME"] = str(ROOT / ".pytest_cache" / "state")
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
 settings.load_profile("seeded")

@@ -10,7 +10,7 @@ from report_stores import insert, new_store, score, traced_store
 from envrig import EnvrigError
 from envrig.core.model import SCRIPTED_MODEL
 from envrig.reporting.cluster_map import apart
-from envrig.reporting.page import write_report
+from envrig.reporting.page import export_report, write_report
 from envrig.store.query import ask_store
 from envrig.store.results import add_results
 from envrig.store.summary import print_summary, read_figures
@@ -164,7 +164,7 @@ def test_an_empty_store_gets_a_page_and_is_never_overwritten(tmp_path):
         pass
     assert "holds no results and no logs" in words(page_of(tmp_path / "s.duckdb"))
     with pytest.raises(EnvrigError, match="would overwrite the store"):
-        write_report(tmp_path / "s.duckdb", tmp_path / "s.duckdb")
+        export_report(tmp_path / "s.duckdb", tmp_path / "s.duckdb")
     assert ask_store(tmp_path / "s.duckdb", "FROM episodes").rows == []
 
 

@@ -11,14 +11,18 @@ from envrig.commands.dev_bench import bench, dev_tasks, retrieved
 from envrig.errors import EnvrigError
 from envrig.experiment.setup import Setup
 from envrig.gating.audit import Effect, audit
-from envrig.store.banks import skill_folders, write_prompt
+from envrig.outputs import Content, check_outputs, write_outputs
+from envrig.store.banks import PROMPT_FILE, bank_prompt, skill_folders
 from envrig.store.formats import print_table
 from envrig.store.query import Answer
 
 
 def audit_bank(setup: Setup, given: Path | None, output: Path, estimate: bool) -> list[Effect]:
-    if output.exists() and not estimate:
-        raise EnvrigError(f"{output} exists. Remove it, or name a new folder with --output.")
+    if not estimate:
+        # A skill that is there already would pass for one that the audit kept.
+        if output.is_dir() and any(output.iterdir()):
+            raise EnvrigError(f"{output} exists. Remove it, or name a new folder with --output.")
+        check_outputs([output / PROMPT_FILE])
     with bank_folder(setup, given) as folder:
         found = skill_folders(folder)
         bank = {skill_id: skill for _, skill_id, skill in found}
@@ -34,11 +38,19 @@ def audit_bank(setup: Setup, given: Path | None, output: Path, estimate: bool) -
         with bench(setup, "audit") as playing:
             effects = audit(playing, bank, tasks, by_task)
         harmful = {effect.skill_id for effect in effects if effect.finding == "harms"}
-        for place, skill_id, _ in found:
-            if skill_id not in harmful:
-                shutil.copytree(place, output / place.name)
-    write_prompt(output, {skill_id: skill for skill_id, skill in bank.items() if skill_id not in harmful})
-    print(f"Wrote {len(bank) - len(harmful)} of {len(bank)} skills to {output}.", file=sys.stderr)
+        kept = {skill_id: skill for skill_id, skill in bank.items() if skill_id not in harmful}
+        copies = {
+            output / file.relative_to(folder): file
+            for place, skill_id, _ in found
+            if skill_id in kept
+            for file in place.rglob("*")
+            if file.is_file()
+        }
+        files: dict[Path, Content] = {copy: file.read_bytes() for copy, file in copies.items()}
+        write_outputs(files | {output / PROMPT_FILE: bank_prompt(kept)})
+        for copy, file in copies.items():
+            shutil.copymode(file, copy)
+    print(f"Wrote {len(kept)} of {len(bank)} skills to {output}.", file=sys.stderr)
     return sorted(effects, key=lambda effect: (effect.finding == "no evidence", -(effect.gain or 0)))
 
 

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from envrig.errors import EnvrigError
+from envrig.outputs import write_folder
 from envrig.store.query import ask_store
 
 _PREDICTIONS = """SELECT format('{}-seed{}-round{}.jsonl', arm, seed, round),
@@ -13,7 +14,6 @@ FROM episodes WHERE stage = 'evaluate' AND (details->'prediction') NOTNULL GROUP
 def write_predictions(store: Path, folder: Path) -> list[Path]:
     if not (files := ask_store(store, _PREDICTIONS).rows):
         raise EnvrigError(f"no scored episode in {store} has a prediction. Only some bridges make them.")
-    folder.mkdir(parents=True, exist_ok=True)
-    for name, lines in files:
-        (folder / name).write_text("".join(f"{line}\n" for line in lines), encoding="utf-8")
-    return [folder / name for name, _ in files]
+    texts = {folder / name: (f"{line}\n" for line in lines) for name, lines in files}
+    write_folder(folder, texts, source=("predictions", str(store.resolve())))
+    return list(texts)

@@ -23,11 +23,9 @@ ORDER BY ALL"""
 
 def stored_bank(store_path: Path, arm: str | None = None, seed: int | None = None) -> dict[str, Skill]:
     """The last round's bank of one arm and seed, by id. Imported skills are the arm `logs`."""
+    chosen = _choice(store_path, arm, seed)
     with open_store(store_path) as store:
-        banks = store.execute(f"SELECT DISTINCT bank, seed FROM ({_BANKED}) ORDER BY ALL").fetchall()
-        if not banks:
-            raise EnvrigError(f"{store_path} holds no skills. Mine some with `envrig run` or `envrig diagnose`.")
-        rows = store.execute(_BANK, _chosen(banks, arm, seed)).fetchall()
+        rows = store.execute(_BANK, chosen).fetchall()
     return {
         skill_id: Skill(title, when, content, kind, json.loads(data or "{}"), support, tuple(sources or ()))
         for skill_id, title, when, content, kind, data, support, sources in rows
@@ -44,7 +42,7 @@ def write_skills(
     """`decisions` are reviews by wrapper's id, which may be newer than the store."""
     bank = stored_bank(store_path, arm, seed)
     _refuse_rejected_sources(store_path, bank, decisions or {})
-    names = write_bank(folder, bank)
+    names = write_bank(folder, bank, source=("skills", str(store_path.resolve()), _choice(store_path, arm, seed)))
     if others := {file.parent.name for file in folder.glob(f"*/{SKILL_FILE}")}.difference(names):
         print(f"envrig: {folder} also holds {len(others)} other skills, which were left alone.", file=sys.stderr)
     return len(names)
@@ -61,10 +59,14 @@ def _refuse_rejected_sources(store_path: Path, bank: Mapping[str, Skill], decisi
         )
 
 
-def _chosen(banks: list[tuple[str, int | None]], arm: str | None, seed: int | None) -> tuple[str, int | None]:
+def _choice(store_path: Path, arm: str | None, seed: int | None) -> tuple[str, int | None]:
+    with open_store(store_path) as store:
+        banks = store.execute(f"SELECT DISTINCT bank, seed FROM ({_BANKED}) ORDER BY ALL").fetchall()
+    if not banks:
+        raise EnvrigError(f"{store_path} holds no skills. Mine some with `envrig run` or `envrig diagnose`.")
     for wanted in [arm] if arm else ["reshaped", "logs"]:
         for bank in banks:
             if bank[0] == wanted and seed in (None, bank[1]):
-                return bank
+                return bank[0], bank[1]
     choices = "; ".join(f"--arm {name}{'' if number is None else f' --seed {number}'}" for name, number in banks)
     raise EnvrigError(f"the store has no such bank of skills. Choose from: {choices}.")

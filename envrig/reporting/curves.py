@@ -1,5 +1,6 @@
 """Success against something that grows, as a file of its own."""
 
+import io
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -7,15 +8,20 @@ import polars as pl
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, NullFormatter, PercentFormatter, StrMethodFormatter
 
+from envrig.outputs import write_output
 from envrig.reporting.drawing import WIDTH, label, styled
 from envrig.reporting.plots import arm_colours
 
 
 def save_curves(points: pl.DataFrame, against: Mapping[str, str], file: Path, logarithmic: bool = False) -> None:
+    write_output(file, curves_svg(points, against, file.name, logarithmic))
+
+
+def curves_svg(points: pl.DataFrame, against: Mapping[str, str], name: str, logarithmic: bool = False) -> str:
     """A row of plots per split. `points` has split, arm, success, low, high, and the columns that `against` labels."""
     splits, arms = (points[column].unique(maintain_order=True).to_list() for column in ("split", "arm"))
     colours = arm_colours(arms)
-    with styled(file.name):
+    with styled(name):
         figure = Figure((WIDTH * len(against), 0.5 + 2.9 * len(splits)))
         grid = figure.subplots(len(splits), len(against), squeeze=False, sharey=True)
         for split, row in zip(splits, grid, strict=True):
@@ -23,7 +29,7 @@ def save_curves(points: pl.DataFrame, against: Mapping[str, str], file: Path, lo
                 for arm in arms:
                     curve = points.filter(split=split, arm=arm).sort(column)
                     xs, ys, low, high = (
-                        curve[name].cast(float).to_numpy() for name in (column, "success", "low", "high")
+                        curve[each].cast(float).to_numpy() for each in (column, "success", "low", "high")
                     )
                     if arm == "none" and len(ys):  # it learns nothing, and so is a level
                         axes.axhline(ys[0], color=colours[arm], linestyle="--", label=arm)
@@ -40,4 +46,7 @@ def save_curves(points: pl.DataFrame, against: Mapping[str, str], file: Path, lo
                 axes.grid(axis="y")
             row[0].set_ylabel(f"success on {label(split, 24)}")
         figure.legend(*grid[0][0].get_legend_handles_labels(), loc="outside upper center", ncols=3 * len(against))
-        figure.savefig(file, metadata=dict.fromkeys(("Creator", "Date", "Format", "Type")))
+        figure.savefig(
+            svg := io.StringIO(), format="svg", metadata=dict.fromkeys(("Creator", "Date", "Format", "Type"))
+        )
+    return svg.getvalue()

@@ -17,6 +17,8 @@ from markupsafe import Markup, escape
 from envrig.core.interface import Action
 from envrig.core.layers import Contract
 from envrig.errors import EnvrigError
+from envrig.masking import masked_text
+from envrig.outputs import write_output
 from envrig.reporting import plots, tallies
 from envrig.reporting.cluster_map import cluster_map, colour_of
 from envrig.reporting.selection import SAMPLE_SEED, Row, rows, select
@@ -38,18 +40,26 @@ _ARM_MEANINGS = {
 }
 
 
-def write_report(store_path: Path, path: Path) -> None:
+def export_report(store_path: Path, path: Path) -> None:
     if path.resolve() == store_path.resolve():
         raise EnvrigError(f"the report would overwrite the store {store_path}. Name another file with --output.")
+    write_output(path, _page(store_path))
+
+
+def write_report(store_path: Path, path: Path) -> None:
+    """For the pipeline's own report, which DVC answers for."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(masked_text(_page(store_path)), encoding="utf-8", newline="\n")
+
+
+def _page(store_path: Path) -> str:
     with open_store(store_path) as store:
         content = _results(store) | _evidence(store)
     assets = files("envrig.reporting") / "assets"
     style, script = ((assets / name).read_text(encoding="utf-8") for name in ("page.css", "page.js"))
     script_digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
     page = _jinja().get_template("page.html.jinja")
-    html = page.render(content, style=Markup(style), script=Markup(script), script_digest=script_digest)
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text(html, encoding="utf-8", newline="\n")
+    return page.render(content, style=Markup(style), script=Markup(script), script_digest=script_digest)
 
 
 def _results(store: DuckDBPyConnection) -> dict[str, Any]:

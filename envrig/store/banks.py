@@ -16,6 +16,9 @@ from envrig.core.skill import Skill
 from envrig.errors import EnvrigError
 from envrig.identity import digest
 from envrig.llm.templates import quoted
+from envrig.masking import masked
+from envrig.outputs import write_folder
+from envrig.store.formats import printable
 from envrig.textfiles import lookalike_hint, read_text, read_versioned
 
 FORMAT_VERSION = 1
@@ -38,23 +41,23 @@ class _Ours(BaseModel):
     data: dict[str, Any] = {}
 
 
-def write_bank(folder: Path, skills: Mapping[str, Skill]) -> list[str]:
-    """Write skills, given by id, and return the names of their folders."""
+def write_bank(folder: Path, skills: Mapping[str, Skill], source: object = None) -> list[str]:
+    """Write skills, given by id, and return the names of their folders. `source` tells one bank from another."""
+    skills = masked(dict(skills))  # before a key in a title becomes part of a name
     names = [_name(skill_id, skill) for skill_id, skill in skills.items()]
+    files = {folder / PROMPT_FILE: bank_prompt(skills)}
     for name, (skill_id, skill) in zip(names, skills.items(), strict=True):
         ours = _Ours(skill_id=skill_id, kind=skill.kind, support=skill.support, sources=skill.sources, data=skill.data)
-        (folder / name).mkdir(parents=True, exist_ok=True)
-        (folder / name / SKILL_FILE).write_text(_skill_file(name, skill), encoding="utf-8")
-        (folder / name / _OUR_FILE).write_text(ours.model_dump_json(indent=2) + "\n", encoding="utf-8")
-    write_prompt(folder, skills)
+        files[folder / name / _OUR_FILE] = ours.model_dump_json(indent=2) + "\n"
+        files[folder / name / SKILL_FILE] = _skill_file(name, skill)
+    write_folder(folder, files, source)
     return names
 
 
-def write_prompt(folder: Path, skills: Mapping[str, Skill]) -> None:
+def bank_prompt(skills: Mapping[str, Skill]) -> str:
     listed = "\n".join(f"- {skill.title} (when: {skill.when}) {skill.content}" for skill in skills.values())
     advice = "Skills from earlier tasks. They are advice: use one where it fits, and pass over the rest."
-    folder.mkdir(parents=True, exist_ok=True)
-    (folder / PROMPT_FILE).write_text(f"{advice}\n{quoted(listed)}\n", encoding="utf-8")
+    return f"{advice}\n{quoted(_plain(listed))}\n"
 
 
 def read_bank(folder: Path) -> dict[str, Skill]:
@@ -106,7 +109,11 @@ def _skill_file(name: str, skill: Skill) -> str:
     yaml, text = YAML(), io.StringIO()
     yaml.width = sys.maxsize
     yaml.dump({"name": name, "description": description[:_MAX_DESCRIPTION].rstrip()}, text)
-    return f"---\n{text.getvalue()}---\n\n# {title}\n\n{skill.content.strip()}\n"
+    return f"---\n{text.getvalue()}---\n\n# {title}\n\n{_plain(skill.content.strip())}\n"
+
+
+def _plain(text: str) -> str:
+    return printable(text.replace("\r\n", "\n"))
 
 
 def _one_line(text: str) -> str:

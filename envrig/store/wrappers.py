@@ -6,6 +6,7 @@ from pathlib import Path
 
 from envrig.core.layers import Wrapper
 from envrig.method.rows import Round
+from envrig.outputs import write_folder
 from envrig.store.query import ask_store
 
 _USABLE = """SELECT wrapper_id, seed, round, status, review, json_object(
@@ -27,3 +28,12 @@ def stored_wrappers(
         for key, seed, number, status, review, text in ask_store(store, _USABLE).rows
         if status in statuses and at in (None, Round(seed, number)) and decisions.get(key, review) in allowed
     }
+
+
+def write_wrappers(store: Path, folder: Path, decisions: Mapping[str, str]) -> int:
+    found = stored_wrappers(store, ["accepted", "imported", "flagged"], decisions)
+    files = {
+        folder / f"{Path(wrapper_id).name}.json": wrapper.model_dump_json(indent=2, exclude_none=True) + "\n"
+        for wrapper_id, wrapper in found.items()
+    }
+    return write_folder(folder, files, source=("wrappers", str(store.resolve())))
