@@ -24,6 +24,10 @@ class LayerError(EnvrigError):
     """A layer's code did not load, raised, passed a limit or returned something that it may not."""
 
 
+class SandboxError(EnvrigError):
+    """The sandbox itself failed: it was killed, could not start or got no time. The code in it may well be sound."""
+
+
 class UnavailableError(EnvrigError):
     """Something that the agent's actions need is not set up. Tasks can still be listed, and perhaps graded."""
 

@@ -14,8 +14,9 @@ from pydantic_core import to_json, to_jsonable_python
 from envrig.core.hooks import Hooks, State
 from envrig.core.interface import Action, Observation
 from envrig.core.layers import Contract, Wrapper
+from envrig.core.sandbox import retried
 from envrig.core.tool_results import plainly_failed
-from envrig.errors import EnvrigError, LayerError
+from envrig.errors import EnvrigError, LayerError, SandboxError
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -33,7 +34,8 @@ class _Passage:
 class Guard:
     """Applies a wrapper's Contracts, and leaves out its Stages and Chains. One Guard serves one conversation.
 
-    A blocked call returns the Contract's message. A Contract that breaks raises LayerError, until `reset`.
+    A blocked call returns the Contract's message. A Contract that breaks raises LayerError, and one whose sandbox
+    was killed raises SandboxError. After either, no call gets through until `reset`.
 
     Args:
         wrapper: A wrapper, or its file.
@@ -51,16 +53,15 @@ class Guard:
         self._tools: dict[str, Callable[..., Any]] = {}
         self._lock = threading.RLock()
         self._open = ExitStack()
+        self._fault: LayerError | SandboxError | None = None
         self.reset()
 
     def reset(self) -> None:
         """Forget what the Contracts remember, for a new conversation."""
         with self._lock:
-            self.close()
-            self._outermost_first = [
-                self._open.enter_context(closing(Hooks(name, code, 0, self._state)))
-                for name, code in reversed(self._code.items())
-            ]
+            self._fault = None
+            with self._while_sound():
+                retried(self._open_contracts)
 
     def call(self, name: str, args: Mapping[str, Any], run: Callable[[str, dict[str, Any]], Any]) -> Any:
         """Guard one call. `run(name, args)` carries it out, unless it is blocked. An altered result is text."""
@@ -109,6 +110,25 @@ class Guard:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
+    def _open_contracts(self) -> None:
+        self.close()
+        self._outermost_first = [
+            self._open.enter_context(closing(Hooks(name, code, 0, self._state)))
+            for name, code in reversed(self._code.items())
+        ]
+
+    @contextmanager
+    def _while_sound(self) -> Iterator[None]:
+        """A broken Contract that only rewrites answers would otherwise let each further call run before it raises."""
+        with self._lock:
+            if self._fault:
+                raise self._fault
+            try:
+                yield
+            except (LayerError, SandboxError) as fault:
+                self._fault = fault
+                raise
+
     def _run_tool(self, name: str, args: dict[str, Any]) -> Any:
         if name not in self._tools:
             raise LayerError(f"a Contract rewrote a call to '{name}', which this Guard does not guard.")
@@ -117,7 +137,7 @@ class Guard:
     def _inward(self, name: str, args: Mapping[str, Any]) -> _Passage:
         shown = to_jsonable_python(args, fallback=lambda value: type(value).__name__, bytes_mode="base64")
         passage = _Passage(Action(name, shown), dict(args))
-        with self._lock:
+        with self._while_sound():
             for hooks in self._outermost_first:
                 allowed = hooks.filter_action(passage.action)
                 if isinstance(allowed, str):
@@ -137,7 +157,7 @@ class Guard:
         return result if seen.text == text and not passage.blocked else seen.text
 
     def _answered(self, passage: _Passage, seen: Observation) -> Observation:
-        with self._lock:
+        with self._while_sound():
             for hooks, action in reversed(passage.passed):
                 seen = hooks.filter_observation(hooks.modify_transition(action, seen))
         return seen

@@ -5,7 +5,7 @@ from contextlib import closing
 
 from envrig.core.hooks import plain_action
 from envrig.core.records import Episode
-from envrig.core.sandbox import Sandbox
+from envrig.core.sandbox import Sandbox, retried
 from envrig.errors import LayerError
 
 
@@ -16,8 +16,12 @@ def measured(code: str, episode: Episode) -> float:
         for step in episode.steps
         if step.action and step.env_observation
     ]
-    with closing(Sandbox("the measure", code, 0, ("measure",))) as sandbox:
-        value = sandbox.call("measure", steps, with_memory=False)
+
+    def call() -> object:
+        with closing(Sandbox("the measure", code, 0, ("measure",))) as sandbox:
+            return sandbox.call("measure", steps, with_memory=False)
+
+    value = retried(call)
     if not (isinstance(value, int | float) and abs(value) < 1e100 and math.isfinite(value)):
         raise LayerError(f"the measure must return a number, True or False, not {value!r:.80}")
     return float(value)

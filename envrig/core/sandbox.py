@@ -2,16 +2,18 @@
 
 import atexit
 import re
+import sys
 import time
-from collections.abc import Sequence
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from datetime import UTC, datetime
 from functools import cache
-from typing import Any
+from typing import Any, TypeVar
 
-from pydantic_monty import Monty, MontyError, MontyRuntimeError, MontySyntaxError, ResourceLimits
+import psutil
+from pydantic_monty import Monty, MontyCrashedError, MontyError, MontyRuntimeError, MontySyntaxError, ResourceLimits
 
-from envrig.errors import LayerError
+from envrig.errors import LayerError, SandboxError
 
 _LIMITS: ResourceLimits = {"max_feed_duration_secs": 1.0, "max_memory": 32 << 20, "max_recursion_depth": 100}
 _FROZEN_CLOCK = datetime(2025, 1, 1, tzinfo=UTC)
@@ -33,39 +35,88 @@ _FIND = "try:\n    {0}\n    _found = True\nexcept NameError:\n    _found = False
 # Code that stays just under the limit on every call would still hold up a run.
 _SECONDS_AT_FIRST, _SECONDS_PER_CALL = 5.0, 0.1
 
+# The limits count the processor's time, so that a busy machine is not held against the code. This one is the clock's.
+_SECONDS_TO_ANSWER = 60
+_HAS_CPU_CLOCK = sys.platform == "linux"
+_TRIES = 3
+_Result = TypeVar("_Result")
+
+
+class _CodeError(ValueError):
+    """The code did not parse, raised or passed a limit."""
+
+    def __init__(self, error: MontyError) -> None:
+        super().__init__(str(error))
+        self.detail = error.display() if isinstance(error, MontyRuntimeError | MontySyntaxError) else str(error)
+
 
 @cache
 def _pool() -> Monty:
     # Every live Contract holds a process; the default cap, one per core, would deadlock a deep stack.
-    pool = Monty(request_timeout=10, max_processes=1024).__enter__()
+    pool = Monty(
+        request_timeout=_SECONDS_TO_ANSWER, max_processes=1024, execution_clock="cpu" if _HAS_CPU_CLOCK else "wall"
+    ).__enter__()
     atexit.register(pool.__exit__, None, None, None)
     return pool
 
 
-def evaluate(expression: str, names: dict[str, Any]) -> Any:
-    """The value of an expression over plain data. Raises ValueError, with the cause."""
+@contextmanager
+def _faults_by_owner(name: str) -> Iterator[None]:
     try:
-        with _pool().checkout(limits=_LIMITS, os_policy={"sleep": "zero"}) as session:
+        yield
+    except (MontyError, RuntimeError, OSError, psutil.Error) as error:
+        if isinstance(error, MontyError) and _is_the_codes_fault(error):
+            raise _CodeError(error) from error
+        raise SandboxError(f"the sandbox of {name} failed, through no fault of its code: {error}") from error
+
+
+def _is_the_codes_fault(error: MontyError) -> bool:
+    if isinstance(error, MontyCrashedError):
+        return error.timed_out and "CPU allowance" in str(error)  # stuck in one long operation, such as a search
+    if isinstance(error, MontyRuntimeError):
+        return bool(error.traceback()) or not str(error).startswith("UnicodeEncodeError")  # or it never got its input
+    return isinstance(error, MontySyntaxError)
+
+
+def retried(work: Callable[[], _Result]) -> _Result:
+    """For work that opens its own sandbox and changes nothing, and so can simply be done again."""
+    for _ in range(_TRIES - 1):
+        with suppress(SandboxError):
+            return work()
+    return work()
+
+
+def evaluate(expression: str, names: dict[str, Any]) -> Any:
+    """The value of an expression over plain data. A fault of the expression raises ValueError, with the cause."""
+
+    def value() -> Any:
+        with _faults_by_owner("a rule"), _pool().checkout(limits=_LIMITS, os_policy={"sleep": "zero"}) as session:
             return session.feed_run(expression, inputs=names, print_callback=lambda stream, text: None)
-    except MontyError as error:
-        raise ValueError(str(error)) from error
+
+    return retried(value)
 
 
 class Sandbox:
-    """One piece of code and its memory, for one episode. It must define at least one of `functions`."""
+    """One piece of code and its memory, for one episode. It must define at least one of `functions`.
+
+    A fault of the code raises LayerError, and one of the sandbox SandboxError. Every later call raises it again.
+    """
 
     def __init__(self, name: str, code: str, seed: int, functions: Sequence[str]) -> None:
         self._name = name
-        self._seconds_left = _SECONDS_AT_FIRST
-        self._fault: LayerError | None = None
-        self._exit = ExitStack()
-        self._session = self._exit.enter_context(
-            _pool().checkout(
-                script_name="contract.py",
-                limits=_LIMITS,
-                os_policy={"sleep": "zero", "random_start": {"seed": seed}, "datetime": _FROZEN_CLOCK},
+        self._opened, self._seconds_allowed = time.monotonic(), _SECONDS_AT_FIRST
+        self._fault: LayerError | SandboxError | None = None
+        with _faults_by_owner(name), ExitStack() as opening:
+            self._session = opening.enter_context(
+                _pool().checkout(
+                    script_name="contract.py",
+                    limits=_LIMITS,
+                    os_policy={"sleep": "zero", "random_start": {"seed": seed}, "datetime": _FROZEN_CLOCK},
+                )
             )
-        )
+            self._process = psutil.Process(self._session.worker_pid)
+            self._used_before = self._cpu_seconds()  # the process has served other code
+            self._exit = opening.pop_all()
         self._run("loading", _PRELUDE)
         self._run("loading", code + "\nNone")
         self.defined = frozenset(each for each in functions if self._run("loading", _FIND.format(each)))
@@ -85,16 +136,29 @@ class Sandbox:
     def _run(self, doing: str, code: str, inputs: dict[str, Any] | None = None) -> Any:
         if self._fault:
             raise self._fault
-        started = time.monotonic()
         try:
-            result = self._session.feed_run(code, inputs=inputs, print_callback=lambda stream, text: None)
-        except MontyError as error:
-            detail = error.display() if isinstance(error, MontyRuntimeError | MontySyntaxError) else str(error)
-            raise self._failed(doing, detail) from error
-        self._seconds_left += _SECONDS_PER_CALL - (time.monotonic() - started)
-        if self._seconds_left < 0:
+            with _faults_by_owner(self._name):
+                result = self._session.feed_run(code, inputs=inputs, print_callback=lambda stream, text: None)
+                self._seconds_allowed += _SECONDS_PER_CALL
+                too_slow = self._is_past_its_allowance()
+        except _CodeError as error:
+            raise self._failed(doing, error.detail) from error
+        except SandboxError as fault:
+            self.close()
+            self._fault = fault
+            raise
+        if too_slow:
             raise self._failed(doing, f"its calls take more than {_SECONDS_PER_CALL} s on average")
         return result
+
+    def _is_past_its_allowance(self) -> bool:
+        """The clock is asked first, since that is cheaper and never shows less."""
+        allowed = self._seconds_allowed
+        return time.monotonic() - self._opened > allowed and self._cpu_seconds() - self._used_before > allowed
+
+    def _cpu_seconds(self) -> float:
+        times = self._process.cpu_times()
+        return float(times.user + times.system)
 
     def _failed(self, doing: str, detail: str) -> LayerError:
         self.close()

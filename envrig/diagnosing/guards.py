@@ -4,12 +4,14 @@ import re
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from envrig.core.guard import Guard
 from envrig.core.layers import Wrapper
 from envrig.core.records import Episode, Step
+from envrig.core.sandbox import retried
 from envrig.diagnosing.flaw import Flaw
 from envrig.diagnosing.traces import SPEECH, Trace
 from envrig.errors import EnvrigError, LayerError
@@ -44,7 +46,7 @@ def sample_of(traces: Iterable[Trace]) -> list[str]:
 
 
 def replayed(flaw: Flaw, episodes: Sequence[Episode]) -> Replayed | None:
-    """None where no ready Contract fits the flaw. An episode that breaks the sandbox counts on neither side."""
+    """None where no ready Contract fits the flaw. An episode that breaks the Contract counts on neither side."""
     if not (contract := flaw.contract):
         return None
     wrapper = Wrapper(weakness=flaw.words.name, expected=flaw.words.advice, layers=[contract])
@@ -52,7 +54,7 @@ def replayed(flaw: Flaw, episodes: Sequence[Episode]) -> Replayed | None:
     with Guard(wrapper) as guard:
         for episode in episodes:
             with suppress(LayerError):
-                (wins if episode.won else losses).append(steps_in(guard, episode))
+                (wins if episode.won else losses).append(retried(partial(steps_in, guard, episode)))
     return Replayed(wrapper, len(losses), sum(losses), len(wins), sum(wins))
 
 

@@ -9,6 +9,7 @@ from functools import cache
 from envrig.core.hooks import HOOKS, Hooks
 from envrig.core.interface import Action, Observation
 from envrig.core.layers import Contract
+from envrig.core.sandbox import retried
 from envrig.errors import LayerError, gist
 
 # The five names that such code may take for granted.
@@ -98,12 +99,16 @@ def _renamed(code: str) -> str:
 def flaws_of(code: str, samples: Sequence[Action]) -> list[str]:
     """What stands in the way of using it: found by reading it, and by a call of each hook in the sandbox."""
     flaws = list(_unused_methods(_renamed(code)))
-    try:
+
+    def call_each_hook() -> None:
         with closing(Hooks("its code", as_contract(code).source, 0, dict)) as hooks:
             seen = hooks.filter_observation(Observation("", []))
             for action in samples[:1] or [Action.do("")]:
                 hooks.filter_action(action)
                 hooks.filter_observation(hooks.modify_transition(action, seen))
+
+    try:
+        retried(call_each_hook)
     except LayerError as fault:
         cause = str(fault).strip().splitlines()
         if missing := re.search(r"'_State' object has no attribute '(\w+)'", cause[-1]):

@@ -1,14 +1,14 @@
 """Drill a behaviour that the user has named."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import fmean
 
 import numpy as np
 
 from envrig.core.measures import measured
 from envrig.core.records import Episode
-from envrig.errors import LayerError
+from envrig.errors import LayerError, SandboxError
 from envrig.method.trial import Objective, Rung, Trial, in_turn, outage_in
 from envrig.roles import Direction
 from envrig.running.jobs import Plan
@@ -51,6 +51,10 @@ class Weakness(Objective):
             elif (yield from trial.play(rung, self.rollouts)):
                 self._rule(trial, rung, before, [measured(code, episode) for episode in rung.graded])
         except LayerError as fault:
+            rung.rule("broken", str(fault))
+        except SandboxError as fault:
+            assert rung.vetted
+            rung.vetted = replace(rung.vetted, retry=True)  # an outage, so the next run judges it anew
             rung.rule("broken", str(fault))
 
     def _rule(self, trial: Trial, rung: Rung, before: Sequence[float], after: Sequence[float]) -> None:

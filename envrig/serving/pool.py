@@ -1,7 +1,8 @@
 """A pool of wrapped tasks, played one episode at a time by someone else's loop."""
 
 import random
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import asdict
 from typing import Any, NamedTuple
 
@@ -51,9 +52,10 @@ class PoolPlayer:
         chosen = random.Random(seed).choice(fitting)
         wrapper, self.steps = self._pool[chosen], 0
         self._playing = wrap(self._env, wrapper)
-        seen = self._playing.reset(str(wrapper.task_id), seed)
-        goal, tools = self._playing.playing.goal, [asdict(tool) for tool in self._playing.tools()]
-        turn = self._turn(self._playing, seen)
+        with self._ending_at_a_fault():
+            seen = self._playing.reset(str(wrapper.task_id), seed)
+            goal, tools = self._playing.playing.goal, [asdict(tool) for tool in self._playing.tools()]
+            turn = self._turn(self._playing, seen)
         text = turn.text if goal in turn.text else f"{goal}\n\n{turn.text}"
         return turn._replace(text=text, info=turn.info | {"index": chosen, "tools": tools})
 
@@ -61,11 +63,21 @@ class PoolPlayer:
         if self._playing is None:
             raise EnvrigError("no episode is running. Call reset first.")
         self.steps += 1
-        return self._turn(self._playing, self._playing.step(action))
+        with self._ending_at_a_fault():
+            return self._turn(self._playing, self._playing.step(action))
 
     def close(self) -> None:
         self._stop()
         self._env.close()
+
+    @contextmanager
+    def _ending_at_a_fault(self) -> Iterator[None]:
+        """A client that played on would get a reward that blames its agent for the fault."""
+        try:
+            yield
+        except Exception:
+            self._stop()
+            raise
 
     def _turn(self, playing: WrappedEnvironment, seen: Observation) -> Turn:
         info = {"task_id": playing.playing.id, "goal": playing.playing.goal}

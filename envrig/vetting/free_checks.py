@@ -29,7 +29,7 @@ class Vetted:
     Attributes:
         example: A rehearsed episode that shows the fault, or else a change.
         secrets: Those of each task, for checking the rollouts, which may reach what no rehearsal did.
-        retry: The environment broke, so the checks could not be finished.
+        retry: The environment or the sandbox broke, so the checks could not be finished.
     """
 
     ruling: Ruling | None = None
@@ -68,7 +68,7 @@ class Vetting(KeptJob[Vetted]):
         return not result.retry
 
     def crashed(self, reason: str) -> Vetted:
-        return Vetted("broken", f"the environment broke during the free checks: {reason}", retry=True)
+        return Vetted("broken", f"the free checks could not be finished: {reason}", retry=True)
 
 
 def _vet(rehearsal: Rehearsal, recorded: Sequence[Episode]) -> Vetted:

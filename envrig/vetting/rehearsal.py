@@ -16,7 +16,7 @@ from envrig.errors import EnvrigError, LayerError
 
 @dataclass(frozen=True)
 class Rehearsal:
-    """Each method plays one episode. A layer's fault raises LayerError, and the environment's EnvrigError."""
+    """Each method plays one episode. A layer's fault raises LayerError, and any other EnvrigError."""
 
     env: Environment
     task_id: str
