@@ -3,8 +3,6 @@
 import io
 import os
 import shutil
-import signal
-import subprocess
 import tempfile
 import warnings
 import zipfile
@@ -16,6 +14,7 @@ from pathlib import Path
 import openpyxl
 
 from envrig.errors import EnvrigError
+from envrig.mcp_agents.kept_process import KeptProcess
 
 MOST_UNPACKED_BYTES = 300_000_000
 _SECONDS = 180
@@ -87,13 +86,10 @@ class Calculator:
         command = [self._program, f"-env:UserInstallation={(home / 'profile').as_uri()}", "--headless"]
         command += ["--convert-to", "xlsx:Calc MS Excel 2007 XML", "--outdir", str(result.parent), str(given)]
         variables = {"PATH": os.environ.get("PATH", os.defpath), "HOME": str(home), "LANG": "C.UTF-8"}
-        pipe, merged = subprocess.PIPE, subprocess.STDOUT
-        with subprocess.Popen(command, env=variables, stdout=pipe, stderr=merged, process_group=0) as office:
-            try:
-                said = office.communicate(timeout=_SECONDS)[0].decode(errors="replace")
-            except subprocess.TimeoutExpired:
-                os.killpg(office.pid, signal.SIGKILL)
-                said = f"it took more than {_SECONDS} s"
-        if not result.is_file():
-            raise EnvrigError(f"LibreOffice could not recalculate the workbook, so it is not graded: {said[-300:]}")
+        with (home / "log").open("wb") as log, KeptProcess(command, variables, log) as office:
+            exit_code = office.wait(_SECONDS)
+        if exit_code != 0 or not result.is_file():
+            said = (home / "log").read_text(encoding="utf-8", errors="replace")[-300:]
+            why = f"it took more than {_SECONDS} s" if exit_code is None else f"exit code {exit_code}. {said}"
+            raise EnvrigError(f"LibreOffice could not recalculate the workbook, so it is not graded: {why}")
         return result.read_bytes()

@@ -4,21 +4,19 @@ import json
 import os
 import shlex
 import shutil
-import subprocess
 import tempfile
 import time
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
 
-import psutil
 from pydantic import BaseModel, ConfigDict, NonNegativeInt, ValidationError
 
 from envrig.core.session import Session
 from envrig.errors import EnvrigError, explain, require_extra
 from envrig.identity import data_digest, digest, files_digest
+from envrig.mcp_agents.kept_process import KeptProcess
 
 _SECONDS_TO_EXIT = 30  # after the episode's end
 _KEPT_OUTPUT_BYTES = 8000
@@ -34,7 +32,7 @@ class _Usage(BaseModel):
 
 @dataclass(frozen=True)
 class CommandAgent:
-    """Runs `command` once an episode, with no shell."""
+    """Runs `command` once an episode, with no shell. All that it starts ends with the episode."""
 
     command: Sequence[str]
 
@@ -59,13 +57,12 @@ class CommandAgent:
             task.write_text(json.dumps(_briefing(session, url)), encoding="utf-8")
             usage.touch()
             variables = os.environ | {"ENVRIG_MCP_URL": url, "ENVRIG_USAGE_FILE": str(usage)}
-            with task.open("rb") as stdin, output.open("wb") as log:
-                process = subprocess.Popen(self.command, stdin=stdin, stdout=log, stderr=log, env=variables)
-            try:
-                _wait(process, session)
-                exit_code = process.poll()  # None if we have to stop it, which is no crash
-            finally:
-                _kill(process)
+            with (
+                task.open("rb") as stdin,
+                output.open("wb") as log,
+                KeptProcess(self.command, variables, log, stdin) as process,
+            ):
+                exit_code = _wait(process, session)
             _report(usage, session)
             if exit_code:
                 said = output.read_bytes()[-_KEPT_OUTPUT_BYTES:].decode(errors="replace")
@@ -88,20 +85,15 @@ def _briefing(session: Session, url: str) -> dict[str, object]:
     }
 
 
-def _wait(process: subprocess.Popen[bytes], session: Session) -> None:
+def _wait(process: KeptProcess, session: Session) -> int | None:
+    """The exit code. None if we have to stop it, which is no crash."""
     last_in_play = time.monotonic()
-    while process.poll() is None and not session.out_of_time and time.monotonic() - last_in_play < _SECONDS_TO_EXIT:
-        time.sleep(0.02)
+    while (exit_code := process.wait(0.02)) is None:
         if not session.done:
             last_in_play = time.monotonic()
-
-
-def _kill(process: subprocess.Popen[bytes]) -> None:
-    if process.poll() is None:
-        for each in [*psutil.Process(process.pid).children(recursive=True), process]:
-            with suppress(psutil.Error):
-                each.kill()
-    process.wait()
+        if session.out_of_time or time.monotonic() - last_in_play > _SECONDS_TO_EXIT:
+            break
+    return exit_code
 
 
 def _report(usage: Path, session: Session) -> None:

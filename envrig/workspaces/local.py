@@ -2,17 +2,15 @@
 
 import os
 import shutil
-import signal
-import subprocess
 import sys
 import tempfile
 import time
 from collections.abc import Mapping
-from contextlib import suppress
 from pathlib import Path
 
 from envrig.errors import EnvrigError
 from envrig.identity import data_digest
+from envrig.mcp_agents.kept_process import KeptProcess
 from envrig.workspaces.workspace import (
     MOST_FILE_BYTES,
     MOST_OUTPUT_BYTES,
@@ -32,7 +30,7 @@ class LocalFolder(Workspace):
     def __init__(self, spec: WorkspaceSpec) -> None:
         super().__init__(spec)
         self._scratch = tempfile.TemporaryDirectory(prefix="envrig-workspace-", ignore_cleanup_errors=True)
-        self._started: list[subprocess.Popen[bytes]] = []
+        self._started: list[KeptProcess] = []
         self._workdir = Path(self.locate(spec.workdir or "/work"))
         if spec.image:
             shutil.copytree(_folder(spec.image), self._workdir, symlinks=True)
@@ -51,22 +49,15 @@ class LocalFolder(Workspace):
             **(variables or {}),
         }
         self._workdir.mkdir(parents=True, exist_ok=True)
-        deadline = time.monotonic() + seconds
+        for spent in [each for each in self._started if each.has_ended]:
+            self._started.remove(spent)
+            spent.end()
         with tempfile.TemporaryFile() as output:
-            process = subprocess.Popen(
-                shell_words(command),
-                cwd=self._workdir,
-                env=given,
-                stdin=subprocess.DEVNULL,
-                stdout=output,
-                process_group=0,
-            )
-            self._started.append(process)
-            flooded = False
-            while process.poll() is None and not flooded and time.monotonic() < deadline:
-                time.sleep(0.005)
+            self._started.append(process := KeptProcess(shell_words(command), given, output, folder=self._workdir))
+            deadline, code, flooded = time.monotonic() + seconds, None, False
+            while code is None and not flooded and time.monotonic() < deadline:
+                code = process.wait(0.005)
                 flooded = os.fstat(output.fileno()).st_size > MOST_OUTPUT_BYTES
-            code = process.poll()
             if flooded or code is None:
                 self.end_processes()
             printed = os.pread(output.fileno(), MOST_OUTPUT_BYTES, 0)
@@ -92,10 +83,7 @@ class LocalFolder(Workspace):
 
     def end_processes(self) -> None:
         while self._started:
-            process = self._started.pop()
-            with suppress(ProcessLookupError, PermissionError):
-                os.killpg(process.pid, signal.SIGKILL)
-            process.wait()
+            self._started.pop().end()
 
     def close(self) -> None:
         self.end_processes()
