@@ -11,7 +11,7 @@ from envrig.running.runner import Runner
 
 def baseline(run: StageRun) -> None:
     def roll_out(runner: Runner, at: Round) -> None:
-        tasks, rows = run.tasks(), []
+        tasks, rows = run.tasks(at), []
         later = [run.learner(at, arm, tasks) for arm in run.params.trained_arms if at.number > 1]
         for learner in later or [Learner(run.player, at)]:
             rows += play_baseline(runner, learner, tasks, run.params.baseline.rollouts)

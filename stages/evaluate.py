@@ -1,7 +1,6 @@
 """Score each arm on the same unwrapped tasks."""
 
 from envrig.core.skill import Skill
-from envrig.experiment import layout
 from envrig.experiment.stage import StageRun
 from envrig.method.evaluation import evaluate_arms
 from envrig.method.retrieval import random_skills_by_task, skills_by_task
@@ -12,7 +11,7 @@ from envrig.running.runner import Runner
 
 
 def evaluate(run: StageRun) -> None:
-    tasks = run.tasks(layout.SCORED_TASKS)
+    tasks = run.scored_tasks()
 
     def skills_of(at: Round, arm: Arm) -> dict[str, dict[str, Skill]]:
         if arm == "random_recall":

@@ -16,7 +16,7 @@ def proposals(run: StageRun, at: Round, arm: Arm) -> list[Proposal]:
         run.roles["designer"],
         run.objective,
         at,
-        run.tasks(),
+        run.tasks(at),
         run.baseline(at, arm),
         run.read("cluster", at, ClusterRow) if diagnosed else [],
         run.read("cluster", at, FailureRow) if diagnosed else [],

@@ -29,7 +29,7 @@ def mine(run: StageRun) -> None:
         stages = [(stage, each) for each in studied for stage in ("baseline", "validate", "control")]
         episodes = [row for stage, each in stages for row in run.read(stage, each, EpisodeRow)]
         wrappers = [row for each in studied for row in run.read("validate", each, WrapperRow)]
-        tasks = run.tasks() + [row.task for each in studied for row in run.read("control", each, TaskRow)]
+        tasks = run.tasks(at) + [row.task for each in studied for row in run.read("control", each, TaskRow)]
         banks = []
         for arm in run.params.trained_arms:
             own = minable([row for row in episodes if row.arm in (None, arm)], wrappers, decisions, required)
@@ -40,4 +40,4 @@ def mine(run: StageRun) -> None:
 
     run.for_each_round(mine_arms)
     # Only into the cache, while the model is loaded: `evaluate` is then spared the seconds that loading takes.
-    run.embed([task.goal for task in run.tasks(layout.SCORED_TASKS)])
+    run.embed([task.goal for task in run.scored_tasks()])

@@ -25,6 +25,7 @@ from envrig.method.rows import (
 )
 from envrig.reporting.page import write_report
 from envrig.store.build import build_store
+from envrig.store.parquet import read_rows
 from envrig.store.steps import StepRow
 from envrig.store.summary import print_summary, read_figures
 
@@ -73,7 +74,7 @@ def _provenance(run: StageRun) -> dict[str, object]:
         "params": run.params.model_dump(mode="json", exclude=left_out),
         "envrig_version": version("envrig"),
         "code_version": run.versions["code"],
-        "data_version": digest(run.tasks(layout.ALL_TASKS)),
+        "data_version": digest([row.task for row in read_rows(layout.ALL_TASKS, TaskRow)]),
         "model_version": "; ".join(f"{role}: {layout.stamp(role).read_text().strip()}" for role in run.roles),
         "verifier_version": run.versions["verifier"],
     }

@@ -3,18 +3,18 @@
 import json
 import sys
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 import polars as pl
 
-from envrig.errors import gist
+from envrig.errors import EnvrigError, gist
 from envrig.experiment import layout
 from envrig.experiment.reviews import load_reviews
 from envrig.experiment.stage import StageRun
 from envrig.identity import digest, source_digest
-from envrig.method.rows import EpisodeRow, MiningRow, TaskRow, WrapperRow
-from envrig.method.selection import scored_tasks
+from envrig.method.rows import EpisodeRow, MiningRow, SampleRow, TaskRow, WrapperRow
+from envrig.method.selection import scored_tasks, training_sample
 from envrig.store.parquet import scan, write_rows
 
 
@@ -35,7 +35,7 @@ def tasks(run: StageRun) -> None:
     played = run.screened([row for row in rows if row.role == "training" or row.task_id in scored])
     rows = list({row.task_id: row for row in (*rows, *played)}.values())
     write_rows(layout.ALL_TASKS, TaskRow, rows)
-    write_rows(layout.TRAINING_TASKS, TaskRow, [row for row in played if row.role == "training" and not row.broken])
+    write_rows(layout.TRAINING_TASKS, SampleRow, _samples(run, played))
     write_rows(layout.SCORED_TASKS, TaskRow, [row for row in played if row.task_id in scored and not row.broken])
     versions = {"code": code, "verifier": run.verifier}
     layout.VERSIONS.write_text(json.dumps(versions, indent=2) + "\n", encoding="utf-8")
@@ -47,6 +47,15 @@ def tasks(run: StageRun) -> None:
     for row in rows:
         if row.broken:
             print(f"tasks: {row.task_id} is broken and left out: {gist(row.broken)}", file=sys.stderr)
+
+
+def _samples(run: StageRun, screened: Sequence[TaskRow]) -> Iterator[SampleRow]:
+    sound = {row.task_id: row.task for row in screened if not row.broken}
+    with run.make_env() as env:
+        for seed in run.params.seeds:
+            if not (ids := [task.id for task in training_sample(env, run.params.env, seed) if task.id in sound]):
+                raise EnvrigError(f"all training tasks of seed {seed} are broken; `envrig check` lists them.")
+            yield from (SampleRow(seed, task_id, sound[task_id]) for task_id in ids)
 
 
 def _imports_version() -> str:

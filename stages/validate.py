@@ -11,7 +11,7 @@ from .generate import proposals
 
 def validate(run: StageRun) -> None:
     def try_out(runner: Runner, at: Round) -> None:
-        tasks, revisions = run.tasks(), run.params.designer.max_revisions
+        tasks, revisions = run.tasks(at), run.params.designer.max_revisions
         training_ids = {(link.env, link.task.id) for link in (*map(Link, tasks), *run.links)}
         wrappers, episodes = [], []
         for arm in run.params.wrapping_arms:

@@ -1,4 +1,3 @@
-import random
 from importlib.resources import files
 
 import duckdb
@@ -6,19 +5,17 @@ import polars as pl
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from scipy import stats
 
 from envrig import EnvrigError
 from envrig.method.rows import TaskRow
 from envrig.store.parquet import read_rows, write_rows
 from envrig.store.query import ask_store
 from envrig.store.results import add_results
-from envrig.store.statistics import mean_interval, rate_difference_interval, rate_interval
 from envrig.store.summary import print_summary, read_figures
 
 
 def store_of(path, outcome, tasks=20, seeds=1):
-    """A store in which `outcome(arm, task)` decides each evaluation episode."""
+    """A store in which `outcome(arm, task, seed)` decides each evaluation episode."""
     with duckdb.connect(path) as store:
         store.execute((files("envrig.store") / "schema.sql").read_text())
         store.execute("INSERT INTO store_format VALUES (1)")
@@ -31,7 +28,7 @@ def store_of(path, outcome, tasks=20, seeds=1):
             "INSERT INTO episodes (stage, round, split, steps, seed, arm, task_id, outcome) "
             "VALUES ('evaluate', 1, 'test', 5, ?, ?, ?, ?)",
             [
-                (seed, arm, str(task), outcome(arm, task))
+                (seed, arm, str(task), outcome(arm, task, seed))
                 for seed in range(seeds)
                 for arm in ("none", "original", "reshaped")
                 for task in range(tasks)
@@ -42,27 +39,32 @@ def store_of(path, outcome, tasks=20, seeds=1):
 
 
 def winning(**wins):
-    return lambda arm, task: "success" if task < wins[arm] else "failure"
+    return lambda arm, task, seed: "success" if task < wins[arm] else "failure"
 
 
-def test_intervals_agree_with_scipy():
-    values = [random.Random(n).gauss(0, 1) for n in range(25)]
-    assert mean_interval(values)[1:] == pytest.approx(tuple(stats.ttest_1samp(values, 0).confidence_interval()))
-    for wins in (0, 7, 25):
-        expected = stats.binomtest(wins, 25).proportion_ci(method="wilson")
-        assert rate_interval([1] * wins + [0] * (25 - wins))[1:] == pytest.approx(tuple(expected), abs=1e-9)
-
-
-def test_a_difference_of_rates_has_a_possible_interval_with_some_width():
-    assert rate_difference_interval([0] * 10)[1:] == (-0.3, 0.3)
-    assert rate_difference_interval([1] * 9 + [-1]).high == 1
-
-
-def test_repeating_a_task_over_seeds_does_not_narrow_the_interval(tmp_path):
+def test_more_seeds_that_agree_leave_the_noise_of_the_tasks(tmp_path):
     outcome, key = winning(none=2, original=8, reshaped=11), ("test", "reshaped", "original", "success")
     one, five = (read_figures(store_of(tmp_path / f"{n}.duckdb", outcome, seeds=n))[key] for n in (1, 5))
-    assert one == five
-    assert (one.value, one.tasks) == (pytest.approx(0.15), 20)
+    assert five.low < one.low < one.high < five.high
+    assert (five.value, five.tasks) == (pytest.approx(0.15), 20)
+
+
+def test_seeds_that_disagree_leave_a_large_mean_gain_within_noise(tmp_path):
+    control = [30, 30, 4]
+
+    def outcome(arm, task, seed):
+        return "success" if task < {"none": 0, "original": control[seed], "reshaped": 30}[arm] else "failure"
+
+    gain = read_figures(store_of(tmp_path / "s.duckdb", outcome, 30, 3))["test", "reshaped", "original", "success"]
+    assert gain.value > 0.25 and gain.within_noise
+
+
+@pytest.mark.parametrize(("seeds", "said"), [(1, "points more in this run"), (5, "points more, over 5 seeds")])
+def test_only_several_seeds_speak_of_the_method(tmp_path, capsys, seeds, said):
+    print_summary(store_of(tmp_path / "s.duckdb", winning(none=2, original=2, reshaped=18), seeds=seeds))
+    report = capsys.readouterr().out
+    assert said in report
+    assert ("only of the very banks" in report) == (seeds == 1)
 
 
 def test_the_report_says_plainly_what_is_noise(tmp_path, capsys):
@@ -80,7 +82,9 @@ def test_the_report_declines_on_few_tasks_and_warns_of_a_harmful_bank(tmp_path, 
 
 
 def test_errors_are_shown_and_enter_neither_rates_nor_pairs(tmp_path, capsys):
-    path = store_of(tmp_path / "s.duckdb", lambda arm, task: "error" if arm == "reshaped" and task < 5 else "success")
+    path = store_of(
+        tmp_path / "s.duckdb", lambda arm, task, _: "error" if arm == "reshaped" and task < 5 else "success"
+    )
     figures = read_figures(path)
     assert figures["test", "reshaped", None, "success"].value == 1
     assert figures["test", "reshaped", "none", "success"].tasks == 15

@@ -8,7 +8,7 @@ from envrig.experiment import layout
 from envrig.experiment.reviews import load_decisions
 from envrig.experiment.setup import Setup
 from envrig.method.rows import Round
-from envrig.method.selection import wrappable_tasks
+from envrig.method.selection import training_sample, wrappable_tasks
 from envrig.serving.pool import pool_of
 from envrig.store.query import ask_store
 from envrig.store.wrappers import stored_wrappers
@@ -18,6 +18,8 @@ def experiment_pool(setup: Setup, files: Sequence[Path], originals: bool, at: Ro
     """These files, or else each sound training task: in its accepted wrappers, or as it is if it has none."""
     with setup.make_env() as env:
         allowed = [task.id for task in wrappable_tasks(env, setup.params.env)]
+        seeds = [at.seed] if at else setup.params.seeds
+        drawn = [task.id for seed in seeds for task in training_sample(env, setup.params.env, seed)]
     if files:
         return pool_of([Wrapper.load(file) for file in files], allowed)
     accepted, broken = [], set()
@@ -32,7 +34,7 @@ def experiment_pool(setup: Setup, files: Sequence[Path], originals: bool, at: Ro
         )
         broken = {row[0] for row in ask_store(layout.STORE, "SELECT task_id FROM tasks WHERE broken NOTNULL").rows}
     entries: list[Wrapper | str] = []
-    for task_id in allowed[: setup.params.env.train_tasks]:
+    for task_id in dict.fromkeys(drawn):
         if task_id not in broken:
             entries += [each for each in accepted if each.task_id == task_id] or [task_id]
     return pool_of(entries, allowed)

@@ -16,7 +16,7 @@ from envrig.experiment.runs import choose_name, reproduce, save_run
 from envrig.reporting.curves import save_curves
 from envrig.store.formats import print_table
 from envrig.store.query import Answer, ask_store
-from envrig.store.summary import read_figures, scored_arms
+from envrig.store.summary import Figures, in_words, read_figures, replicates, scope, scored_arms, shown
 
 
 @dataclass(frozen=True)
@@ -35,6 +35,7 @@ class Point:
 
 def scale(sizes: Sequence[int], settings: Sequence[str], output: Path) -> None:
     points: list[Point] = []
+    leads: list[str] = []
     with sole_run():
         if params_for_now(layout.PARAMS, settings).start_banks:
             raise EnvrigError("a start bank has learnt from more tasks than a small size may. Add -S 'start_banks={}'.")
@@ -44,8 +45,10 @@ def scale(sizes: Sequence[int], settings: Sequence[str], output: Path) -> None:
             write_settings([f"env.train_tasks={size}"])
             reproduce()
             save_run(name := choose_name(None, "scale"))
-            [(tasks,)] = ask_store(layout.STORE, "SELECT count(*) FROM tasks WHERE role = 'training'").rows
-            points += _points(tasks, name)
+            [(drawn,)] = ask_store(layout.STORE, "SELECT count(*) FROM tasks WHERE role = 'training'").rows
+            tasks = min(size, drawn)  # each seed draws its own
+            points += _points(figures := read_figures(layout.STORE), tasks, name)
+            leads += _leads(figures, tasks)
             if tasks < size:
                 print(f"envrig: the bridge has only {tasks} training tasks, so this is the last size.", file=sys.stderr)
                 break
@@ -54,8 +57,10 @@ def scale(sizes: Sequence[int], settings: Sequence[str], output: Path) -> None:
     axes = {"tasks": "training environments", "rollouts": "rollouts spent per seed"}
     save_curves(frame, axes, output / "scaling.svg", logarithmic=True)
     print_table(Answer(frame.columns, frame.sort("split", "arm", "tasks").rows()))
+    print(*leads, sep="\n")
     for split in sorted({point.split for point in points}):
         print(rollouts_needed([point for point in points if point.split == split]))
+    print(scope(replicates(figures)))
     print(f"Wrote {output / 'scaling.svg'} and {output / 'scaling.csv'}.", file=sys.stderr)
 
 
@@ -67,11 +72,17 @@ def rollouts_needed(points: Sequence[Point]) -> str:
     rate = min(max(point.success for point in curve) for curve in curves)
     ours, control = (min(point.rollouts for point in curve if point.success >= rate - 1e-9) for curve in curves)
     needs = f"reshaped needs {ours:,.0f} rollouts and original {control:,.0f}, a ratio of {ours / control:.2f}"
-    return f"{points[0].split}: to reach {rate:.1%}, the best that both reach, {needs}."
+    return f"{points[0].split}: to reach {rate:.1%}, the best that both reach, {needs} (no interval)."
 
 
-def _points(tasks: int, run: str) -> Iterator[Point]:
-    figures = read_figures(layout.STORE)
+def _leads(figures: Figures, tasks: int) -> Iterator[str]:
+    for (split, *compared), lead in figures.items():
+        if compared == ["reshaped", "original", "success"]:
+            said = in_words(lead, replicates(figures))
+            yield f"{split}, {tasks} tasks: reshaped - original is {shown(lead, 100, '+')}: {said}."
+
+
+def _points(figures: Figures, tasks: int, run: str) -> Iterator[Point]:
     for split, arm in scored_arms(figures):
         if rate := figures.get((split, arm, None, "success")):
             spent = figures.get((None, "reshaped" if arm == "random_recall" else arm, None, "rollouts"))

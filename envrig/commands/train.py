@@ -20,9 +20,10 @@ from envrig.running.journal import Journal
 from envrig.running.progress import Progress
 from envrig.store.formats import print_table
 from envrig.store.query import Answer
+from envrig.store.summary import in_words, scope, shown
 from envrig.training import small_policy
 from envrig.training.course import Course, History
-from envrig.training.tallies import curves_table, steps_table
+from envrig.training.tallies import curves_table, final_differences, steps_table
 
 _LEARNING_RATE, _MODEL_LEARNING_RATE = 1.0, 1e-6
 
@@ -53,6 +54,10 @@ def train(setup: Setup, files: Sequence[Path], how: Training, output: Path) -> N
     save_curves(curves, {"step": "optimiser steps"}, output / "curves.svg")
     for table in (curves, steps.group_by("arm").agg(pl.sum("groups", "mixed_groups", "errors")).sort("arm")):
         print_table(Answer(table.columns, table.rows()))
+    seeds = len(setup.params.seeds)
+    for split, difference in final_differences(runs).items():
+        print(f"{split}: reshaped - original is {shown(difference, 100, '+')}: {in_words(difference, seeds)}.")
+    print(scope(seeds))
     print(f"Wrote the curves to {output}.", file=sys.stderr)
 
 

@@ -9,8 +9,8 @@ from envrig.experiment.estimate import HIGH, LOW, Case, Estimator, Work
 from envrig.experiment.setup import Setup
 from envrig.method.selection import scored_tasks
 from envrig.running.journal import Journal
+from envrig.stats import MIN_TASKS
 from envrig.store.formats import plain_table, wide_console
-from envrig.store.statistics import MIN_TASKS
 
 _FEWEST_TO_TRAIN = 5
 
@@ -20,7 +20,7 @@ def print_forecast(setup: Setup) -> None:
     tasks = setup.select_tasks()
     with setup.make_env() as env:
         estimator = Estimator(params, setup.roles, env, tasks)
-    training = sum(row.role == "training" for row in tasks)
+    training = min(params.env.train_tasks, sum(row.role == "training" for row in tasks))
     splits = Counter(row.split for row in scored_tasks(tasks, params.env)).values()
 
     def stages(case: Case, train_tasks: int, eval_tasks: int) -> dict[str, Work]:

@@ -178,7 +178,7 @@ class Setup:
                 raise EnvrigError("this bridge's episodes share one world. Set workers and each concurrency to 1.")
             if "generated" in self.params.extra_arms:
                 env.new_task(0)
-            return select_tasks(env, self.params.env)
+            return select_tasks(env, self.params.env, self.params.seeds)
 
     def screened(self, rows: list[TaskRow]) -> list[TaskRow]:
         """With the version of each task's data, and with the reason where one is broken."""

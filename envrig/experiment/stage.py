@@ -20,7 +20,7 @@ from envrig.experiment.setup import Setup
 from envrig.method.mining import bank_of
 from envrig.method.retrieval import skills_by_task
 from envrig.method.rollouts import Learner
-from envrig.method.rows import CallRow, EpisodeRow, Round, SkillRow, TaskRow
+from envrig.method.rows import CallRow, EpisodeRow, Round, SampleRow, SkillRow, TaskRow
 from envrig.params import Arm, Params
 from envrig.running.journal import Journal
 from envrig.running.progress import Progress
@@ -71,8 +71,12 @@ class StageRun(Setup):
         versions: dict[str, str] = json.loads(layout.VERSIONS.read_text(encoding="utf-8"))
         return versions
 
-    def tasks(self, path: Path = layout.TRAINING_TASKS) -> list[Task]:
-        return [row.task for row in read_rows(path, TaskRow)]
+    def tasks(self, at: Round) -> list[Task]:
+        """Those that this seed trains on."""
+        return [row.task for row in read_rows(layout.TRAINING_TASKS, SampleRow) if row.seed == at.seed]
+
+    def scored_tasks(self) -> list[Task]:
+        return [row.task for row in read_rows(layout.SCORED_TASKS, TaskRow)]
 
     def baseline(self, at: Round, arm: Arm) -> list[EpisodeRow]:
         """All arms share the first round's."""

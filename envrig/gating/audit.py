@@ -5,11 +5,10 @@ from dataclasses import dataclass, replace
 from statistics import fmean
 from typing import Literal
 
-from scipy.stats import binomtest, false_discovery_control
-
 from envrig.core.interface import Task
 from envrig.core.skill import Skill
 from envrig.gating.pairs import Bench, SkillsByTask, gains_by_task
+from envrig.stats import discoveries
 
 FALSE_DISCOVERIES = 0.05
 
@@ -26,11 +25,6 @@ class Effect:
     errors: int
     gain: float | None
     finding: Literal["helps", "harms", "no evidence"] = "no evidence"
-
-    @property
-    def chance(self) -> float:
-        """That of so uneven a split of the tasks, for a skill that does nothing."""
-        return float(binomtest(self.better, self.better + self.worse).pvalue) if self.better + self.worse else 1.0
 
 
 def audit(bench: Bench, bank: Mapping[str, Skill], tasks: Sequence[Task], retrieved: SkillsByTask) -> list[Effect]:
@@ -52,11 +46,8 @@ def audit(bench: Bench, bank: Mapping[str, Skill], tasks: Sequence[Task], retrie
 
 def with_findings(effects: Sequence[Effect]) -> list[Effect]:
     """In a large bank some skills would look good by luck, so the chances are corrected for their number."""
-    # A skill that changed under six tasks cannot pass in any case, and so need not raise the bar for the others.
-    testable = [each for each in effects if 2 * 0.5 ** (each.better + each.worse) <= FALSE_DISCOVERIES]
-    corrected = false_discovery_control([each.chance for each in testable]) if testable else []
-    found = {each.skill_id for each, chance in zip(testable, corrected, strict=True) if chance <= FALSE_DISCOVERIES}
+    found = discoveries([(each.better, each.worse) for each in effects], FALSE_DISCOVERIES)
     return [
-        replace(each, finding="helps" if each.better > each.worse else "harms") if each.skill_id in found else each
-        for each in effects
+        replace(each, finding="helps" if each.better > each.worse else "harms") if stands else each
+        for each, stands in zip(effects, found, strict=True)
     ]

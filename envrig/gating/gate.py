@@ -1,21 +1,19 @@
 """Decide from paired episodes whether a new bank may replace the current one."""
 
-import math
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from statistics import fmean, stdev
+from statistics import fmean
 from typing import Literal
 
 from pydantic import BaseModel
-from scipy.special import stdtrit
 
 from envrig.core.measures import measured
 from envrig.core.records import Episode
 from envrig.gating.pairs import Pair, gains_by_task
 from envrig.params import GateParams
+from envrig.stats import lower_bound
 
 Outcome = Literal["promoted", "rejected", "undecided", "went_back"]
-_CONFIDENCE = 0.95
 _MOST_ERRORS = 0.1  # as a share of the pairs; more, and those that are left may be the easy ones
 
 
@@ -69,14 +67,13 @@ def _evidence(played: Sequence[Pair], measures: Mapping[str, str]) -> Evidence:
         return fmean(of(pair.before) for pair in over), fmean(of(pair.after) for pair in over)
 
     gains, tokens = gains_by_task(pairs), means(lambda episode: episode.tokens)
-    margin = float(stdtrit(len(gains) - 1, _CONFIDENCE)) * stdev(gains) / math.sqrt(len(gains))
     seeds = sorted({pair.seed for pair in pairs})
     return Evidence(
         tasks=len(gains),
         errors=len(played) - len(pairs),
         success=means(lambda episode: episode.won),
         gain=fmean(gains),
-        gain_low=fmean(gains) - margin,
+        gain_low=lower_bound(gains),
         gain_by_seed=[fmean(pair.gain for pair in pairs if pair.seed == seed) for seed in seeds],
         cost_unit="tokens" if any(tokens) else "steps",
         cost=tokens if any(tokens) else means(lambda episode: len(episode.own_steps)),

@@ -40,6 +40,17 @@ class TaskRow:
 
 
 @dataclass(frozen=True)
+class SampleRow:
+    """A task that one seed trains on."""
+
+    FILE: ClassVar = "training"
+
+    seed: int
+    task_id: str
+    task: Task
+
+
+@dataclass(frozen=True)
 class EpisodeRow:
     """An episode and its place in the experiment. `key` and `record` are also its entry in the journal.
 

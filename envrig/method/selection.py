@@ -1,5 +1,7 @@
 """Which tasks are for training, for tuning and for scoring."""
 
+from collections.abc import Sequence
+
 from envrig.checking.checks import repeated_id
 from envrig.core.interface import Environment, Task
 from envrig.core.splits import DEV, split_tasks
@@ -10,7 +12,7 @@ from envrig.params import EnvParams
 
 
 def training_tasks(env: Environment, params: EnvParams) -> list[Task]:
-    """The whole training split, in the order in which training takes from it."""
+    """The whole training split, in the order in which seed 0 takes from it."""
     return _splits(env, params)[env.training_split()]
 
 
@@ -19,6 +21,12 @@ def wrappable_tasks(env: Environment, params: EnvParams) -> list[Task]:
     splits = _splits(env, params)
     pool = splits[env.training_split()]
     return pool if DEV in splits else pool[: max(params.train_tasks, len(pool) - params.dev_tasks)]
+
+
+def training_sample(env: Environment, params: EnvParams, seed: int) -> list[Task]:
+    """One seed's training tasks. A smaller sample is part of a larger one, and none holds a dev task."""
+    pool = wrappable_tasks(env, params)
+    return (sorted(pool, key=lambda task: digest(seed, task.id)) if seed else pool)[: params.train_tasks]
 
 
 def _splits(env: Environment, params: EnvParams) -> dict[str, list[Task]]:
@@ -36,13 +44,14 @@ def _splits(env: Environment, params: EnvParams) -> dict[str, list[Task]]:
     return splits
 
 
-def select_tasks(env: Environment, params: EnvParams) -> list[TaskRow]:
-    """Training and dev tasks, and the held-out ones that are to be scored. The choice is the same for every seed."""
+def select_tasks(env: Environment, params: EnvParams, seeds: Sequence[int] = (0,)) -> list[TaskRow]:
+    """The training tasks of any seed, the dev tasks, and the held-out ones that are to be scored."""
     splits = _splits(env, params)
     pool = splits.pop(env.training_split())
     # Dev tasks come from the far end, so that they stay the same while env.train_tasks grows.
     spare = splits.pop(DEV, None) or pool[params.train_tasks :][::-1]
-    training, dev = pool[: params.train_tasks], spare[: params.dev_tasks]
+    dev = spare[: params.dev_tasks]
+    training = {task.id: task for seed in seeds for task in training_sample(env, params, seed)}.values()
     rows = [TaskRow(task.id, task.split, "training", task.goal, task.version) for task in training]
     rows += [TaskRow(task.id, DEV, "dev", task.goal, task.version) for task in dev]
 

@@ -3,7 +3,7 @@
 from duckdb import DuckDBPyConnection
 
 from envrig.core.model import SCRIPTED_MODEL
-from envrig.store.statistics import mean_interval, rate_difference_interval, rate_interval
+from envrig.stats import Score, mean_interval, rate_difference_interval, rate_interval
 
 _MEANS = ("steps", "episode_tokens")  # the other metrics are rates
 
@@ -16,9 +16,9 @@ SELECT episodes.* REPLACE (number AS round) FROM episodes, (SELECT DISTINCT roun
 WHERE stage = 'evaluate' AND arm = 'none' AND number NOTNULL
 """
 
-# Rows of (round, split, arm, versus, metric, one mean per task). A pair counts only where both sides were graded.
+# Rows of (round, split, arm, versus, metric, scores). A pair counts only where both sides were graded.
 # UNPIVOT drops NULL, so an episode without an error has no say in recovery.
-_PER_TASK = """
+_SCORES = """
 WITH acted AS (
     SELECT episode_id, steps.error IS NULL AS valid, lead(valid) OVER (PARTITION BY episode_id ORDER BY t) AS next_valid
     FROM steps JOIN episodes USING (episode_id) WHERE stage = 'evaluate' AND action NOTNULL
@@ -32,16 +32,15 @@ WITH acted AS (
             if(sum(tokens) OVER () > 0, tokens::DOUBLE, NULL) AS episode_tokens
         FROM scored LEFT JOIN behaviour USING (episode_id) WHERE outcome IN ('success', 'failure')
     ) ON success, steps, valid_actions, recovery, gave_up, episode_tokens INTO NAME metric VALUE value
-), per_task AS (
-    SELECT round, split, arm, NULL AS versus, metric, task_id, list_avg(list(value ORDER BY seed)) AS value
-    FROM graded GROUP BY ALL
+), compared AS (
+    SELECT round, split, arm, NULL AS versus, metric, seed, task_id, value FROM graded
     UNION ALL
-    SELECT round, split, one.arm, other.arm, metric, task_id, avg(one.value - other.value)
+    SELECT round, split, one.arm, other.arm, metric, seed, task_id, one.value - other.value
     FROM graded one JOIN graded other USING (round, split, seed, task_id, metric)
     WHERE metric IN ('success', 'steps') AND one.arm <> other.arm AND (one.arm = 'reshaped' OR other.arm = 'none')
-    GROUP BY ALL
 )
-SELECT round, split, arm, versus, metric, list(value ORDER BY task_id) FROM per_task GROUP BY ALL ORDER BY ALL
+SELECT round, split, arm, versus, metric, list((seed, task_id, value) ORDER BY task_id, seed)
+FROM compared GROUP BY ALL ORDER BY ALL
 """
 
 _COUNTS = """
@@ -67,8 +66,12 @@ UNION ALL
 UNPIVOT (
     SELECT round, NULL AS split, NULL AS arm,
         sum(tokens)::DOUBLE AS tokens, if(count(cost) = count(*), sum(cost::DECIMAL(18, 9))::DOUBLE, NULL) AS cost
-    FROM llm_calls GROUP BY ALL
+    FROM llm_calls WHERE round NOTNULL GROUP BY ALL
 ) ON tokens, cost
+UNION ALL
+SELECT round, NULL, NULL, 'seeds', count(DISTINCT seed) FROM scored
+-- Seeds that start a round from one bank are no replicates, so such results are of those banks alone.
+WHERE NOT EXISTS (FROM runs WHERE list_min(json_keys(params, 'start_banks')::INTEGER[]) <= round) GROUP BY ALL
 UNION ALL
 SELECT round, NULL, arm, 'replays', avg(replays) FROM mining GROUP BY ALL
 UNION ALL
@@ -79,17 +82,22 @@ ORDER BY ALL
 
 
 def is_scripted(store: DuckDBPyConnection) -> bool:
-    return bool(store.execute("SELECT 1 FROM llm_calls WHERE served_by = ? LIMIT 1", [SCRIPTED_MODEL]).fetchall())
+    query = "SELECT 1 FROM llm_calls WHERE served_by = ? AND round NOTNULL LIMIT 1"
+    return bool(store.execute(query, [SCRIPTED_MODEL]).fetchall())
 
 
 def add_results(store: DuckDBPyConnection) -> None:
     scripted = is_scripted(store)
     store.execute(_SCORED)
-    for *place, versus, metric, values in store.execute(_PER_TASK).fetchall():
+    for number, split, arm, versus, metric, values in store.execute(_SCORES).fetchall():
         if versus and scripted:
             continue  # a script measures no gain
-        interval = mean_interval if metric in _MEANS else rate_difference_interval if versus else rate_interval
-        estimate = interval(values)
-        row = [*place, versus, metric, *estimate, len(values), estimate.within_noise if versus else None]
+        scores = [Score(*each) for each in values]
+        if metric in _MEANS:
+            estimate = mean_interval(scores, trained=arm != "none")
+        else:
+            estimate = rate_difference_interval(scores) if versus else rate_interval(scores, trained=arm != "none")
+        tasks = len({score.task_id for score in scores})
+        row = [number, split, arm, versus, metric, *estimate, tasks, estimate.within_noise if versus else None]
         store.execute("INSERT INTO results VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", row)
     store.execute(_COUNTS)

@@ -20,7 +20,7 @@ CREATE TABLE runs (
 CREATE TABLE tasks (
     task_id VARCHAR,  -- The bridge's id for the task.
     split VARCHAR,  -- The bridge's name for the task's split, or dev.
-    role VARCHAR,  -- training, dev, held-out, or generated for the arm of that name.
+    role VARCHAR,  -- training (for some seed), dev, held-out, or generated for the arm of that name.
     goal VARCHAR,  -- What the agent is asked to do.
     version VARCHAR,  -- Changes with the task's data.
     broken VARCHAR  -- Why the task was left out. NULL if it is sound.
@@ -29,7 +29,7 @@ CREATE TABLE tasks (
 -- One row per rollout.
 CREATE TABLE episodes (
     episode_id VARCHAR,  -- A digest of stage, seed, round, arm, task, wrapper and the rollout's number. For a log, of its content.
-    stage VARCHAR,  -- baseline, validate, control, evaluate or import.
+    stage VARCHAR,  -- baseline, validate, control or evaluate; audit, gate or try for those commands; or import.
     seed INTEGER,  -- Which repeat of the whole experiment.
     round INTEGER,  -- The round, from 1.
     arm VARCHAR,  -- none, original, reshaped, or an extra arm. NULL in the first round's baseline, which all trained arms mine.
@@ -164,7 +164,7 @@ CREATE TABLE mining (
     faults INTEGER  -- The tasks whose mining the environment cut short. The next run tries them again.
 );
 
--- One row per model call that this run rests on. Empty while all roles are offline.
+-- One row per model call that this run rests on, or that audit, the gate, try or diagnose made. Empty while all roles are offline.
 CREATE TABLE llm_calls (
     call_id VARCHAR,  -- The call's key in the journal.
     stage VARCHAR,  -- The stage that made it.
@@ -180,7 +180,7 @@ CREATE TABLE llm_calls (
     cached_tokens BIGINT,  -- Prompt tokens that the provider had cached.
     completion_tokens BIGINT,  -- Tokens received, reasoning included.
     reasoning_tokens BIGINT,  -- Completion tokens that went on reasoning.
-    cost DOUBLE,  -- US dollars, at the prices in params. NULL where there is none.
+    cost DOUBLE,  -- US dollars, at its role's price when it was made. NULL where there is none.
     seconds DOUBLE,  -- Wall time of the try that worked.
     finish_reason VARCHAR,  -- Why the reply ended, in the server's words.
     warning VARCHAR,  -- tools_ignored, prompt_cut, too_long, filtered, only_reasoning, reply_cut or no_usage.
@@ -207,9 +207,9 @@ CREATE TABLE results (
     split VARCHAR,  -- The scored split. NULL for training figures.
     arm VARCHAR,  -- none, original, reshaped, or an extra arm.
     versus VARCHAR,  -- For a paired difference, the arm that is subtracted. NULL otherwise.
-    metric VARCHAR,  -- For a split: success, steps, errors, success_of_all_attempts, valid_actions, recovery, gave_up, episode_tokens. Per seed: rollouts and tokens up to this round, replays, skills. Without an arm: tokens, cost.
+    metric VARCHAR,  -- For a split: success, steps, errors, success_of_all_attempts, valid_actions, recovery, gave_up, episode_tokens. Per seed: rollouts and tokens up to this round, replays, skills. Without an arm: tokens, cost, and seeds for the number of replicates.
     value DOUBLE,  -- The figure. Rates are shares of 1.
-    low DOUBLE,  -- The lower end of its 95% interval, with the task as the unit. NULL under 10 tasks.
+    low DOUBLE,  -- The lower end of its 95% interval, over scored tasks and, with several, seeds. NULL under 10 tasks.
     high DOUBLE,  -- The upper end of that interval.
     tasks INTEGER,  -- How many tasks it rests on.
     within_noise BOOLEAN  -- For a difference: the interval includes 0, or there is none.

@@ -7,17 +7,25 @@ from typing import Any, NamedTuple, get_args
 from duckdb import DuckDBPyConnection
 
 from envrig.params import Arm
+from envrig.stats import MIN_TASKS, Estimate
 from envrig.store.formats import plain_table, wide_console
 from envrig.store.query import open_store
 from envrig.store.results import is_scripted
-from envrig.store.statistics import MIN_TASKS
 
 NO_GAIN = "The scripted endpoint answered in this run. That tests the plumbing, and measures no gain."
-NOISE = "~ marks a difference that is within noise. Intervals treat the task as the unit."
+NOISE = "~ marks a difference that is within noise."
+_OF_THIS_RUN = (
+    "Intervals cover the choice of scored tasks, and speak only of the very banks or policies of this run. Other "
+    "training tasks can give far better or worse ones, so a claim about the method takes several independent seeds, "
+    "such as -S 'seeds=[0,1,2,3,4]'."
+)
 _CEILING = 0.97
 _ROUNDS_SHOWN = 6
 _IN_WORDS = {"none": "no skills", "original": "the equal-cost control"}
 _STAND_IN = "generated plays new tasks from the bridge's own generator. It stands in for GenEnv and SWE-smith."
+_SAMPLES = """SELECT count(*), count(DISTINCT sample) FROM (
+    SELECT list(DISTINCT task_id ORDER BY task_id) AS sample FROM episodes WHERE stage = 'baseline' GROUP BY seed
+)"""
 
 
 class Figure(NamedTuple):
@@ -67,9 +75,20 @@ def print_summary(store_path: Path) -> None:
         console.print()
         console.print(table)
     console.print()
-    found = [NOISE, *(f"{split}: {line}" for split in splits_in(figures) for line in conclusions(figures, split))]
+    found = [f"{split}: {line}" for split in splits_in(figures) for line in conclusions(figures, split)]
+    found = [NOISE, *found, scope(replicates(figures))]
     for line in bill(rounds.values()) + lines + ([NO_GAIN] if scripted else found + warnings(figures)):
         console.print(line)
+
+
+def replicates(figures: Figures) -> int:
+    seeds = figures.get((None, None, None, "seeds"))
+    return int(seeds.value) if seeds else 1
+
+
+def scope(seeds: int) -> str:
+    """What the intervals allow one to say."""
+    return f"Intervals cover both the {seeds} seeds and the choice of scored tasks." if seeds > 1 else _OF_THIS_RUN
 
 
 def splits_in(figures: Figures) -> list[str]:
@@ -105,6 +124,8 @@ def rounds_grid(rounds: dict[int, Figures]) -> Grid:
     for split, arm in scored_arms(last_round(rounds)):
         rates = (rounds[number].get((split, arm, None, "success")) for number in latest)
         rows.append([split, arm, *(f"{rate.value:.1%}" if rate else "-" for rate in rates)])
+        if (key := (split, arm, "original", "success")) in last_round(rounds):
+            rows.append([split, f"{arm} - original", *(shown(rounds[n].get(key), 100, "+") for n in latest)])
     return Grid(["split", "arm", *(f"round {number}" for number in latest)], rows)
 
 
@@ -130,15 +151,21 @@ def spending_grid(figures: Figures) -> Grid:
 def caveats(store: DuckDBPyConnection) -> list[str]:
     [(kind, tokens, errors, late, broken, unmined)] = store.execute(
         """SELECT (SELECT params->>'$.agent.kind' FROM runs), sum(tokens), count(error), count(late_error),
-        (SELECT count(broken) FROM tasks), (SELECT sum(faults) FROM mining) FROM episodes WHERE stage <> 'import'"""
+        (SELECT count(broken) FROM tasks), (SELECT sum(faults) FROM mining) FROM episodes WHERE round NOTNULL"""
     ).fetchall()
     [(proposed, accepted, skills)] = store.execute(
         """SELECT count(ruling), count_if(status = 'accepted'), (SELECT count(seed) FROM skills)
         FROM wrappers WHERE seed NOTNULL"""
     ).fetchall()
     lines = [f"Of {proposed} wrappers that were judged, {accepted or 0} were accepted."]
-    said = "SELECT DISTINCT details->>'caveat' AS caveat FROM episodes WHERE stage <> 'import' AND caveat NOTNULL"
+    said = "SELECT DISTINCT details->>'caveat' AS caveat FROM episodes WHERE round NOTNULL AND caveat NOTNULL"
     lines += sorted(caveat for (caveat,) in store.execute(said).fetchall())
+    [(seeds, samples)] = store.execute(_SAMPLES).fetchall()
+    if seeds > samples == 1:
+        lines.append(
+            "All seeds trained on the same tasks, so the results hold for those alone. "
+            "For a sample each, lower env.train_tasks or env.dev_tasks."
+        )
     if store.execute("SELECT 1 FROM mining WHERE arm = 'generated'").fetchall():
         lines.append(_STAND_IN)
     if store.execute("SELECT 1 FROM runs WHERE len(json_keys(params, 'start_banks')) > 0").fetchall():
@@ -182,7 +209,7 @@ def headline(figures: Figures, split: str) -> str:
 
 def conclusions(figures: Figures, split: str) -> list[str]:
     lines = [
-        f"against {name}, {_in_words(figure)}."
+        f"against {name}, {in_words(figure, replicates(figures))}."
         for versus, name in _IN_WORDS.items()
         if (figure := figures.get((split, "reshaped", versus, "success")))
     ]
@@ -199,15 +226,17 @@ def warnings(figures: Figures) -> list[str]:
     ]
 
 
-def _in_words(difference: Figure) -> str:
+def in_words(difference: Figure | Estimate, seeds: int) -> str:
+    """A difference in success between `reshaped` and another arm."""
     if difference.low is None:
         return f"fewer than {MIN_TASKS} tasks are too few to tell"
     if difference.within_noise:
         return "the difference in success is within noise"
-    return f"reshaped wins {abs(difference.value) * 100:.1f} points {'more' if difference.value > 0 else 'less'}"
+    lead = f"{abs(difference.value) * 100:.1f} points {'more' if difference.value > 0 else 'less'}"
+    return f"reshaped wins {lead}, over {seeds} seeds" if seeds > 1 else f"reshaped wins {lead} in this run"
 
 
-def shown(figure: Figure | None, scale: int, sign: str = "") -> str:
+def shown(figure: Figure | Estimate | None, scale: int, sign: str = "") -> str:
     def number(value: Any) -> str:
         return f"{value * scale:{sign}.1f}"
 

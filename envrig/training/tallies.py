@@ -1,11 +1,12 @@
 """Histories of training as tables."""
 
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Sequence
 from statistics import fmean
 
 import polars as pl
 
-from envrig.store.statistics import rate_interval
+from envrig.stats import Estimate, Score, rate_difference_interval, rate_interval
 from envrig.training.course import Course, History
 
 Runs = Sequence[tuple[Course, History]]
@@ -27,21 +28,32 @@ def steps_table(runs: Runs) -> pl.DataFrame:
 
 
 def curves_table(runs: Runs) -> pl.DataFrame:
-    """Success with its interval over tasks, and the range of the seeds, which that interval leaves out."""
-    tested = pl.DataFrame(list(_tests(runs)), ["split", "arm", "step", "seed", "task_id", "won"], orient="row")
     rows = []
-    for (split, arm, step), each in tested.sort("split", "arm", "step").group_by(
-        "split", "arm", "step", maintain_order=True
-    ):
-        by_task, by_seed = (each.group_by(key).agg(pl.mean("won"))["won"].to_list() for key in ("task_id", "seed"))
-        rows.append((split, arm, step, *rate_interval(by_task), min(by_seed), max(by_seed)))
+    for (split, arm, step), wins in sorted(_wins(runs).items()):
+        scores = [Score(*place, won) for place, won in wins.items()]
+        by_seed = [fmean(each.value for each in scores if each.seed == seed) for seed in {seed for seed, _ in wins}]
+        rows.append((split, arm, step, *rate_interval(scores, trained=step > 0), min(by_seed), max(by_seed)))
     columns = ["split", "arm", "step", "success", "low", "high", "worst_seed", "best_seed"]
     return pl.DataFrame(rows, columns, orient="row", infer_schema_length=None)
 
 
-def _tests(runs: Runs) -> Iterator[tuple[str, str, int, int, str, bool]]:
+def final_differences(runs: Runs) -> dict[str, Estimate]:
+    """By split, `reshaped` less `original` after the last step, on the tasks where both were graded."""
+    wins, last = _wins(runs), runs[0][0].steps
+    found = {}
+    for split in sorted({split for split, _, _ in wins}):
+        ours, control = wins[split, "reshaped", last], wins[split, "original", last]
+        if paired := [Score(*place, won - control[place]) for place, won in ours.items() if place in control]:
+            found[split] = rate_difference_interval(paired)
+    return found
+
+
+def _wins(runs: Runs) -> defaultdict[tuple[str, str, int], dict[tuple[int, str], bool]]:
+    """By split, arm and step, and then by seed and task."""
+    found: defaultdict[tuple[str, str, int], dict[tuple[int, str], bool]] = defaultdict(dict)
     for course, history in runs:
         for step, wins in history.wins.items():
             for task, won in zip(course.scored, wins, strict=True):
                 if won is not None:
-                    yield task.split, course.arm, step, course.seed, task.id, won
+                    found[task.split, course.arm, step][course.seed, task.id] = won
+    return found
