@@ -9,11 +9,12 @@ from pydantic.dataclasses import dataclass
 
 from envrig.core.interface import Action, Observation, Task, Verdict
 from envrig.core.toolbox import ToolError, tool
-from envrig.errors import EnvrigError
+from envrig.errors import EnvrigError, UnavailableError
 from envrig.identity import digest
 from envrig.textfiles import read_json
 
 from .environment import BrowserEnvironment, Text
+from .logins import Login
 from .sidecar import PACKAGES
 from .sites import Sites
 
@@ -72,8 +73,9 @@ class WebArena(BrowserEnvironment):
         self._touched = set(self.sites)  # nothing is known of what came before
 
     def tasks(self) -> list[Task]:
+        shared = PACKAGES, self._sites.urls
         return [
-            Task(key, self._sites.filled_in(each.intent), "", digest(each, PACKAGES), str(each.intent_template_id))
+            Task(key, self._sites.filled_in(each.intent), "", digest(each, shared), str(each.intent_template_id))
             for key, each in self._records.items()
         ]
 
@@ -82,14 +84,11 @@ class WebArena(BrowserEnvironment):
         self._verdict: Verdict | None = None
         if self._record.right_answer["task_type"] == "MUTATE" and not self.reset_command:
             raise EnvrigError("it changes a site, and no env.reset_command would undo that.")
-        if self.reset_command and self._touched:
-            self._sites.reset(self.reset_command, self._touched)
-            self._touched = set()
-        login_state = str(Path(self.login_state).expanduser().absolute()) if self.login_state else None
-        urls = list(map(self._sites.filled_in, self._record.start_urls))
-        page = self._open(
-            "browsing.open_site", [*self._sites.hosts, *self.other_hosts], urls=urls, login_state=login_state
-        )
+        page = self._opened()
+        if self.reset_command and (lost := self._lost_logins()):
+            self._touched |= set(lost)  # the command writes the logins anew
+            page = self._opened()
+        self._require_logins()
         return f"{task.goal}\n\nEnd the task with the tool answer.\n\n{page}"
 
     @tool
@@ -136,11 +135,44 @@ class WebArena(BrowserEnvironment):
     def verdict(self) -> Verdict:
         verdict = self._verdict or Verdict.of(False)
         if not verdict.success:
-            self._sites.require_answers(self._record.sites)  # a site that went down is not the agent's failure
+            self._require_sound_sites()
         return verdict
 
     def solution(self) -> list[Action] | None:
         return [Action("answer", self._record.right_answer)] if len(self._record.eval) == 1 else None
+
+    def _opened(self) -> str:
+        if self.reset_command and self._touched:
+            self._sites.reset(self.reset_command, self._touched)
+            self._touched = set()
+        login_state = str(Path(self.login_state).expanduser().absolute()) if self.login_state else None
+        urls = list(map(self._sites.filled_in, self._record.start_urls))
+        page = self._open(
+            "browsing.open_site", [*self._sites.hosts, *self.other_hosts], urls=urls, login_state=login_state
+        )
+        self._logins = [Login.of(site, self._sites.urls[site], self._cookies_for) for site in self._record.sites]
+        return page
+
+    def _cookies_for(self, url: str) -> list[dict[str, Any]]:
+        return list(self._sidecar.call("browsing.cookies", url=url))
+
+    def _lost_logins(self) -> list[str]:
+        return [login.site for login in self._logins if login and login.is_lost()]
+
+    def _require_logins(self) -> None:
+        if lost := self._lost_logins():
+            given = f"the login in {self.login_state} is lost" if self.login_state else "there is no login"
+            raise UnavailableError(
+                f"{given} for {' and '.join(lost)}. Log in, and save the browser's storage state as env.login_state."
+            )
+
+    def _require_sound_sites(self) -> None:
+        """A site that went down, or that ended the login, is not the agent's failure."""
+        self._sites.require_answers(self._record.sites)
+        if outage := next((f"{url} ({why})" for url, why in self._seen["outages"] if self._sites.has(url)), None):
+            raise EnvrigError(f"a site was down during the episode: {outage}")
+        if not self._seen["logged_out"]:
+            self._require_logins()
 
     def _act(self, name: str, *arguments: object) -> Observation:
         self._touched |= set(self._record.sites)

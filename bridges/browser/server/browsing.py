@@ -1,11 +1,13 @@
 """One BrowserGym episode at a time."""
 
 import importlib.util
+import re
 import tempfile
 from functools import cache
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
+from urllib.parse import urlsplit
 
 from browsergym.core import _get_global_playwright
 from browsergym.core.action.highlevel import HighLevelActionSet
@@ -18,7 +20,10 @@ _TRACE = Path(tempfile.gettempdir()) / "network.har"
 _MINIWOB = {task.subdomain: task for task in ALL_MINIWOB_TASKS}
 _ACTIONS = HighLevelActionSet(["bid", "nav", "tab"], multiaction=False, strict=True)
 _SCROLL = "() => [scrollY, innerHeight, document.documentElement.scrollHeight].map(Math.round)"
-_now = SimpleNamespace(env=None, visible_only=False, hidden="")
+_STATUS = "() => performance.getEntriesByType('navigation')[0]?.responseStatus"
+_LOGOUT = re.compile(r"/(sign_out|log_?out)(/|$)")
+_OUTAGES = (502, 503, 504)  # a 500 may be the answer to a bad request
+_now = SimpleNamespace(env=None, visible_only=False, hidden="", logged_out=False, outages=[])
 
 
 def miniwob_pages() -> list[str]:
@@ -37,10 +42,19 @@ def open_miniwob(page: str, variant: int, browser: dict[str, Any]) -> dict[str, 
 def open_site(urls: list[str], login_state: str | None, browser: dict[str, Any]) -> dict[str, Any]:
     context = {"record_har_path": str(_TRACE), "storage_state": login_state, "accept_downloads": False}
     seen = _open(0, OpenEndedTask, {"start_url": urls[0]}, context, {"width": 1280, "height": 900}, **browser)
+    if (status := _now.env.page.evaluate(_STATUS)) in _OUTAGES:
+        _now.outages.append([urls[0], f"HTTP {status}"])
+    _now.env.context.on("request", _note_logout)
+    _now.env.context.on("response", _note_bad_gateway)
+    _now.env.context.on("requestfailed", _note_lost_connection)
     for url in urls[1:]:
         act("new_tab", [])
         seen = act("goto", [url])
     return seen
+
+
+def cookies(url: str) -> list[dict[str, Any]]:
+    return list(_now.env.context.cookies(url))
 
 
 def act(name: str, arguments: list[object]) -> dict[str, Any]:
@@ -56,12 +70,26 @@ def finish() -> str:
     return str(_TRACE)
 
 
+def _note_logout(request: Any) -> None:
+    _now.logged_out |= bool(_LOGOUT.search(urlsplit(request.url).path))
+
+
+def _note_bad_gateway(response: Any) -> None:
+    if response.status in _OUTAGES and response.request.is_navigation_request():
+        _now.outages.append([response.url, f"HTTP {response.status}"])
+
+
+def _note_lost_connection(request: Any) -> None:
+    if request.is_navigation_request() and "ERR_CONNECTION_" in request.failure:
+        _now.outages.append([request.url, request.failure])
+
+
 def _open(
     seed: int, task: type, arguments: dict[str, Any], context: dict[str, Any], viewport: object = None, **browser: Any
 ) -> dict[str, Any]:
     finish()
     _share_one_browser(browser["chromium"], tuple(browser["hosts"]))
-    _now.visible_only = browser["visible_only"]
+    _now.visible_only, _now.logged_out, _now.outages = browser["visible_only"], False, []
     _now.env = BrowserEnv(
         task,
         arguments,
@@ -98,6 +126,8 @@ def _shown(seen: dict[str, Any]) -> dict[str, Any]:
         "tree": tree.replace(_now.hidden, ""),
         "tabs": list(seen["open_pages_titles"]),
         "error": seen["last_action_error"].partition("\nCall log")[0][:500],
+        "logged_out": _now.logged_out,
+        "outages": _now.outages,
         "state": {
             "url": seen["url"].removeprefix(_now.hidden),
             "scrolled": top,
