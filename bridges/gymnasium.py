@@ -1,8 +1,11 @@
 """Any Gymnasium environment whose actions are discrete or text."""
 
+import inspect
 import json
+from contextlib import suppress
 from copy import copy
 from functools import cached_property, partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,6 +15,7 @@ from envrig.checking.walks import fingerprint
 from envrig.core.interface import TEXT_TOOL, Action, Environment, Observation, Task, Tool, Verdict
 from envrig.core.rules import SuccessRule, Tally
 from envrig.errors import EnvrigError, require_extra
+from envrig.identity import data_digest
 
 
 class Gymnasium(Environment):
@@ -38,6 +42,7 @@ class Gymnasium(Environment):
         require_extra("gymnasium", "the gymnasium bridge")
         self._make = partial(_make, id, kwargs or {})
         self._env = self._make()
+        self._version = _source_version(type(self._env.unwrapped))
         self._names = _action_names(self._env.action_space, actions)
         self._rule, self._goal, self._seeds = SuccessRule(success), goal, task_seeds
         self._tally = Tally()
@@ -58,7 +63,7 @@ class Gymnasium(Environment):
     def task(self, task_id: str) -> Task:
         if not (task_id.startswith("seed-") and task_id[5:].isdecimal()):
             raise EnvrigError(f"there is no task '{task_id}'. The ids are seed-0, seed-1, and so on.")
-        return Task(task_id, self._goal)
+        return Task(task_id, self._goal, version=self._version)
 
     def tools(self) -> list[Tool]:
         return [TEXT_TOOL]
@@ -105,6 +110,13 @@ class Gymnasium(Environment):
             return info.get("actions") or info.get("admissible_commands")
         mask = info.get("action_mask") or [True] * len(self._names)
         return [name for name, allowed in zip(self._names, mask, strict=True) if allowed]
+
+
+def _source_version(kind: type) -> str:
+    """An id may name other rules after an upgrade of the package that registers it."""
+    with suppress(TypeError, OSError):  # it was not defined in a file
+        return data_digest(Path(inspect.getfile(kind)))
+    return ""
 
 
 def _plain(value: object) -> object:

@@ -32,6 +32,10 @@ class UnavailableError(EnvrigError):
     """Something that the agent's actions need is not set up. Tasks can still be listed, and perhaps graded."""
 
 
+class DiskFullError(UnavailableError):
+    """A disk has no room for the agent's work or its grading, and the agent did not fill it."""
+
+
 class ModelError(EnvrigError):
     """One model call failed, and others may still work. It is `passing` if this one might too, later."""
 

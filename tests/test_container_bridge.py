@@ -115,6 +115,15 @@ def test_a_task_that_cannot_be_played_is_refused_by_name(started, task, file, te
         started()
 
 
+@pytest.mark.slow
+def test_a_stages_commands_take_none_of_the_agents_time(started, task):
+    (task / "task.toml").write_text("[agent]\ntimeout_sec = 1")
+    slow = Action("bash", {"command": "sleep 1"})
+    env = envrig.wrap(started(), envrig.Contract(use="shorten", args={"characters": 99}), envrig.Stage(actions=[slow]))
+    assert not env.reset("task").done
+    assert env.step(slow).done
+
+
 def test_older_keys_count(started, task):
     (task / "task.toml").write_text("version = '1.0'\n[environment]\nmemory = '1G'\nallow_internet = false")
     spec = started(network=True)._workspace.spec

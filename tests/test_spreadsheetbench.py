@@ -72,6 +72,17 @@ def test_a_failed_recalculation_is_an_error(sums):
     assert (episode.outcome, "not graded" in episode.error) == ("error", True)
 
 
+@pytest.mark.slow
+@pytest.mark.full
+def test_a_function_that_libreoffice_lacks_is_an_error_and_one_that_it_has_is_not(sums):
+    sums._cases = sums._cases[:1]
+    run_python(sums, WRITE.format('=_xlfn.CONCAT("a")'))
+    assert not sums.verdict().success
+    run_python(sums, WRITE.format("=IFERROR(_xlfn.GROUPBY(A1:A2,A1:A2,1),0)"))
+    with pytest.raises(EnvrigError, match=r"uses GROUPBY, which LibreOffice .* lacks"):
+        sums.verdict()
+
+
 def test_the_example_wants_the_output_opened_again(sums):
     env = envrig.wrap(sums, Wrapper.load(ROOT / "examples/spreadsheetbench/check_before_submit.json"))
     env.reset("7")

@@ -73,6 +73,34 @@ def test_only_the_patch_reaches_the_grader(toy):
     assert "wrecked" in toy.verdict().details["reason"]
 
 
+@pytest.mark.slow
+@pytest.mark.full
+def test_a_change_to_compiled_code_is_built_before_the_tests(image, tmp_path):
+    (tmp_path / "setup.py").write_text(
+        "import shutil; assert 'bad' not in open('word.c').read(); shutil.copy('word.c', 'built')"
+    )
+    (tmp_path / "pytest").write_text(
+        "#!/bin/sh\ngrep -q rightly built && echo PASSED test_word || echo FAILED test_word"
+    )
+    (tmp_path / "Dockerfile").write_text(
+        DOCKERFILE.partition("RUN")[0] + "COPY setup.py pytest ./\n"
+        "RUN install pytest /usr/bin && ln -sf python3 /usr/bin/python && echo wrong > word.c && git init -q "
+        "&& git add -A && git commit -qm first && git tag first"
+    )
+    old_form = {
+        "image": Container.build(tmp_path, {"BASE_IMAGE": image}, 600),
+        "repo": "pallets/flask",
+        "test_patch": "diff --git a/t b/t\nnew file mode 100644\n--- /dev/null\n+++ b/t\n@@ -0,0 +1 @@\n+pass\n",
+    }
+    (tmp_path / "toy.jsonl").write_text(json.dumps(RECORD | old_form))
+    with envrig.make("swebench", data=str(tmp_path / "toy.jsonl")) as env:
+        env.reset(RECORD["instance_id"])
+        bash(env, "echo rightly > word.c")
+        assert env.verdict().success
+        bash(env, "echo bad > word.c")
+        assert "does not compile" in env.verdict().details["reason"]
+
+
 def test_both_file_formats_give_the_same_records(real_data):
     folder = real_data("swebench")
     instances = read_instances(str(folder / "instances.jsonl"))

@@ -1,6 +1,5 @@
 """The `container` bridge."""
 
-import time
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
@@ -12,6 +11,7 @@ from envrig.core.interface import Observation, Task, Verdict
 from envrig.core.toolbox import tool
 from envrig.errors import EnvrigError
 from envrig.identity import digest
+from envrig.workspaces.dockerfile import base_images
 from envrig.workspaces.environment import WorkspaceEnvironment, failure_of
 from envrig.workspaces.local import OPT_IN
 from envrig.workspaces.workspace import Workspace, files_under
@@ -20,6 +20,8 @@ from . import grading
 from .assignment import Assignment
 from .harbor import read_folders
 from .lines import read_lines
+
+_MOST_PULLED_TO_LIST = 4
 
 
 @dataclass(kw_only=True, eq=False)
@@ -56,17 +58,12 @@ class ContainerTasks(WorkspaceEnvironment):
         self._verdict: Verdict | None = None
 
     def tasks(self) -> list[Task]:
-        named = {assignment.image for assignment in self._assignments if isinstance(assignment.image, str)} | {
-            self.base_image
-        }
-        versions = {image: self._kind.image_version(image) for image in named if image}
-        images = [
-            versions.get(assignment.image if isinstance(assignment.image, str) else self.base_image)
-            for assignment in self._assignments
-        ]
+        images = [self._images_of(assignment) for assignment in self._assignments]
+        named = set().union(*images)
+        versions = self._kind.image_versions(named, fetch=len(named) <= _MOST_PULLED_TO_LIST)
         return [
-            Task(assignment.id, assignment.instruction, assignment.split, digest(assignment.version, image))
-            for assignment, image in zip(self._assignments, images, strict=True)
+            Task(each.id, each.instruction, each.split, digest(each.version, [versions[image] for image in its_images]))
+            for each, its_images in zip(self._assignments, images, strict=True)
         ]
 
     def start(self, task: Task, seed: int) -> str:
@@ -74,14 +71,13 @@ class ContainerTasks(WorkspaceEnvironment):
         self._assignment: Assignment = next(assignment for assignment in self._assignments if assignment.id == task.id)
         if self._assignment.refusal:
             raise EnvrigError(self._assignment.refusal)
-        self._verdict, self._spent, self._untouched = None, 0.0, True
+        self._verdict, self._untouched = None, True
         return f"{task.goal}\n\nYou have a shell. Each command starts afresh in the work folder. Submit when done."
 
     def open_workspace(self) -> Workspace:
         image = self._assignment.image
         if isinstance(image, Path):
-            arguments = {"BASE_IMAGE": self.base_image} if self.base_image else {}
-            image = self._kind.build(image, arguments, self._assignment.build_seconds)
+            image = self._kind.build(image, self._build_arguments, self._assignment.build_seconds)
         workspace = self._new_workspace(image, **self._assignment.wants)
         self._packed = grading.pack(workspace, self.protected) if self.protected else b""
         return workspace
@@ -89,27 +85,36 @@ class ContainerTasks(WorkspaceEnvironment):
     @tool
     def bash(self, command: str) -> Observation:
         """Run a command in a new shell, and see what it prints."""
-        _, started = self._workspace, time.monotonic()
         self._verdict, self._untouched = None, False
         seen = self._run_for_agent(command, self._assignment.agent.user)
-        self._spent += time.monotonic() - started
-        if self._assignment.agent.seconds and self._spent >= self._assignment.agent.seconds:
+        if self._assignment.agent.seconds and self._agents_seconds >= self._assignment.agent.seconds:
             return replace(seen, text=f"{seen.text}\n[The task's time is used up.]", done=True)
         return seen
 
     def verdict(self) -> Verdict:
-        self._verdict = self._verdict or self._graded()
+        self._verdict = self._verdict or self._minding_the_disk(self._graded)
         return self._verdict
 
     def reference(self) -> Callable[[], str | None] | None:
         return self._solve if self._assignment.solution else None
+
+    @property
+    def _build_arguments(self) -> dict[str, str]:
+        return {"BASE_IMAGE": self.base_image} if self.base_image else {}
+
+    def _images_of(self, assignment: Assignment) -> list[str]:
+        if isinstance(assignment.image, Path):
+            return base_images(assignment.image, self._build_arguments)
+        return [assignment.image] if assignment.image else []
 
     def _solve(self) -> str | None:
         assignment, self._verdict, self._untouched = self._assignment, None, False
         if assignment.solution_files:
             self._workspace.put(files_under(assignment.solution_files, "/solution"))
         seconds = assignment.agent.seconds or self.test_seconds
-        return failure_of(self._workspace.run(assignment.solution, seconds, user=assignment.agent.user))
+        if failure := failure_of(self._workspace.run(assignment.solution, seconds, user=assignment.agent.user)):
+            self._workspace.require_room()
+        return failure
 
     def _graded(self) -> Verdict:
         workspace = self._workspace

@@ -36,7 +36,7 @@ def read_lines(file: Path, image: str, test_command: str, tests: str) -> list[As
             Assignment(
                 task_id,
                 line.instruction,
-                digest(line, shared),
+                digest(line, line.test_command or test_command, shared),
                 line.split,
                 image=line.image or image,
                 verifier=Phase(variables={"TASK_ID": task_id}),

@@ -2,10 +2,15 @@
 
 from collections.abc import Iterator
 from fnmatch import fnmatch
+from functools import cache
+from operator import attrgetter
 from pathlib import Path
 
 from envrig.core.toolbox import ToolError
 from envrig.errors import EnvrigError
+from envrig.identity import data_digest, digest
+
+_STAMP = attrgetter("st_size", "st_mtime_ns", "st_ctime_ns")
 
 
 class Documents:
@@ -17,6 +22,11 @@ class Documents:
         if not self.files:
             raise EnvrigError(f"there are no documents in {folder}. Name their folder in env.documents.")
 
+    @property
+    def version(self) -> str:
+        """Any document may decide any question, since the agent can search them all."""
+        return digest({name: _content(path, _STAMP(path.stat())) for name, path in self.files.items()})
+
     def matching(self, pattern: str) -> list[str]:
         pattern = _inside(pattern).removeprefix("**/")
         wanted = (pattern, f"{pattern.rstrip('/')}/*", f"*/{pattern}") if pattern not in ("", ".") else ("*",)
@@ -27,6 +37,12 @@ class Documents:
             raise ToolError(f"The documents folder has no file {name!r:.200}.")
         with self.files[name].open(encoding="utf-8-sig", errors="replace") as stream:
             yield from enumerate((line.rstrip("\n") for line in stream), start=1)
+
+
+@cache
+def _content(path: Path, stamp: object) -> str:
+    """Read once for all the environments of a process, until the file changes."""
+    return data_digest(path)
 
 
 def _inside(path: str) -> str:

@@ -52,8 +52,9 @@ class OfficeQa(ToolEnvironment):
             raise EnvrigError(f"env.id_split does not list the question {unlisted[0]}. Drop one or the other.")
 
     def tasks(self) -> list[Task]:
-        corpus = digest({name: path.stat().st_size for name, path in self._documents.files.items()})
-        return [Task(q.uid, q.text, self._splits.get(q.uid, ""), digest(q, corpus)) for q in self._questions]
+        corpus = self._documents.version
+        with_splits = ((question, self._splits.get(question.uid, "")) for question in self._questions)
+        return [Task(each.uid, each.text, split, digest(each, split, corpus)) for each, split in with_splits]
 
     def start(self, task: Task, seed: int) -> str:
         self._question = next(each for each in self._questions if each.uid == task.id)

@@ -15,6 +15,7 @@ from envrig.core.toolbox import tool
 from envrig.errors import EnvrigError, UnavailableError
 from envrig.identity import data_digest, digest
 from envrig.llm.sizes import clip
+from envrig.workspaces.dockerfile import base_images
 from envrig.workspaces.environment import WorkspaceEnvironment
 from envrig.workspaces.workspace import FileTooLargeError, Workspace
 
@@ -45,8 +46,9 @@ class SpreadsheetBench(WorkspaceEnvironment):
         self._passed: dict[str, bool] = {}
 
     def tasks(self) -> list[Task]:
+        shared = self._image_version(), self._calculator.version
         return [
-            Task(each.id, each.instruction, version=digest(each, data_digest(self._data / each.spreadsheet_path)))
+            Task(each.id, each.instruction, "", digest(each, data_digest(self._data / each.spreadsheet_path), shared))
             for each in self._records
         ]
 
@@ -79,16 +81,29 @@ class SpreadsheetBench(WorkspaceEnvironment):
         return seen
 
     def verdict(self) -> Verdict:
+        return self._minding_the_disk(self._graded)
+
+    def _graded(self) -> Verdict:
         passed = [self._passes(case) for case in self._cases]
         return Verdict(all(passed), fmean(passed), details={"cases": passed})
 
     def reference(self) -> Callable[[], None]:
         return lambda: setattr(self, "_solved", True)
 
+    @property
+    def _recipe(self) -> Path | None:
+        folder = Path(self.image).expanduser()
+        return folder if self.image and (folder / "Dockerfile").is_file() else None
+
+    def _image_version(self) -> object:
+        if self._recipe:
+            return data_digest(self._recipe), self._kind.image_versions(base_images(self._recipe, {}))
+        return self.image and self._kind.image_version(self.image)
+
     def _passes(self, case: Case) -> bool:
         output = case.answer.read_bytes() if self._solved else self._output_for(case)
         if (key := digest(self._record.id, case.answer.name, output.hex())) not in self._passed:
-            self._passed[key] = passes(output, case.answer.read_bytes(), self._record, self._calculator)
+            self._passed[key] = passes(output, case, self._record, self._calculator)
         return self._passed[key]
 
     def _output_for(self, case: Case) -> bytes:
@@ -99,7 +114,8 @@ class SpreadsheetBench(WorkspaceEnvironment):
             return _output_in(self._open) or case.given.read_bytes()
         with self._holding(case) as workspace:
             for command in self._commands:
-                workspace.run(command, self.command_seconds)
+                if workspace.run(command, self.command_seconds).may_lack_room:
+                    workspace.require_room(beside=self._open)
             return _output_in(workspace) or case.given.read_bytes()
 
     def _holding(self, case: Case) -> Workspace:
@@ -108,8 +124,7 @@ class SpreadsheetBench(WorkspaceEnvironment):
                 "the agent's code needs a container. Set env.image to one with python3 and openpyxl."
             )
         self._kind.tidy_up()
-        is_recipe = bool(self.image) and (Path(self.image) / "Dockerfile").is_file()
-        image = self._kind.build(Path(self.image), {}, _BUILD_SECONDS) if is_recipe else self.image
+        image = self._kind.build(self._recipe, {}, _BUILD_SECONDS) if self._recipe else self.image
         workspace = self._new_workspace(image, workdir=_FOLDER)
         workspace.put({f"{_FOLDER}/input.xlsx": case.given.read_bytes()})
         return workspace

@@ -2,19 +2,22 @@
 
 import io
 import os
+import re
 import shutil
+import subprocess
 import tempfile
 import warnings
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import closing
-from functools import lru_cache
+from functools import cache, lru_cache
 from pathlib import Path
 
 import openpyxl
 
 from envrig.errors import EnvrigError
 from envrig.mcp_agents.kept_process import KeptProcess
+from envrig.workspaces.disk import Disk
 
 MOST_UNPACKED_BYTES = 300_000_000
 _SECONDS = 180
@@ -44,6 +47,13 @@ def formula_cells(workbook: bytes) -> list[tuple[str, tuple[int, int]]]:
     return [(sheet, place) for sheet, cells in _sheets(workbook, True) for place, _, kind in cells if kind == "f"]
 
 
+def newer_functions(workbook: bytes) -> set[str]:
+    """The functions that its formulas call and that Excel has gained since 2007, which a file marks with a prefix."""
+    formulas = (value for _, cells in _sheets(workbook, True) for _, value, kind in cells if kind == "f")
+    called = r"_xlfn\.[\w.]+(?=\()"
+    return {name for each in formulas for name in re.findall(called, str(getattr(each, "text", each)))}
+
+
 def _sheets(workbook: bytes, formulas: bool) -> Iterator[tuple[str, list[tuple[tuple[int, int], object, str]]]]:
     try:
         if sum(member.file_size for member in zipfile.ZipFile(io.BytesIO(workbook)).infolist()) > MOST_UNPACKED_BYTES:
@@ -53,8 +63,18 @@ def _sheets(workbook: bytes, formulas: bool) -> Iterator[tuple[str, list[tuple[t
                 sheet.reset_dimensions()  # a file may understate them
                 cells = (cell for row in sheet.iter_rows() for cell in row if cell.value is not None)
                 yield sheet.title, [((cell.row, cell.column), cell.value, cell.data_type) for cell in cells]
+    except MemoryError:
+        raise  # the machine's fault, and not the workbook's
     except Exception as error:  # openpyxl has no error of its own
         raise UnreadableError(f"the workbook cannot be read: {error!r:.200}") from error
+
+
+@cache
+def _release_of(program: str) -> str:
+    said = subprocess.run([program, "--version"], capture_output=True, text=True, errors="replace", check=False)
+    if not (release := re.search(r"\d+(\.\d+)+", said.stdout)):
+        raise EnvrigError(f"{program} does not tell its version: {(said.stderr or said.stdout)[-300:]}")
+    return release[0]
 
 
 class Calculator:
@@ -68,6 +88,20 @@ class Calculator:
         (settings := Path(self._home.name, "profile", "user")).mkdir(parents=True)
         (settings / "registrymodifications.xcu").write_text(_ALWAYS_RECALCULATE, encoding="utf-8")
         self._recalculated = lru_cache(maxsize=8)(self._recalculate)  # an answer comes again with every rollout
+
+    @property
+    def version(self) -> tuple[str, str]:
+        """Of what calculates a workbook, and of what reads it."""
+        return _release_of(self._program), openpyxl.__version__
+
+    def lacks(self, functions: Collection[str]) -> list[str]:
+        """Those that it does not know, by the names that they have in a file."""
+        book, saved = openpyxl.Workbook(), io.BytesIO()
+        for function in (names := sorted(functions)):
+            book.active.append([f"={function}(1)"])
+        book.save(saved)
+        [sheet] = self.values(saved.getvalue()).values()
+        return [function for row, function in enumerate(names, 1) if sheet.get((row, 1)) == "#NAME?"]
 
     def values(self, workbook: bytes) -> Values:
         stored = stored_values(workbook)
@@ -88,6 +122,8 @@ class Calculator:
         variables = {"PATH": os.environ.get("PATH", os.defpath), "HOME": str(home), "LANG": "C.UTF-8"}
         with (home / "log").open("wb") as log, KeptProcess(command, variables, log) as office:
             exit_code = office.wait(_SECONDS)
+        if (disk := Disk.under(home)).is_full:  # it may then leave out a part of the workbook, and say nothing
+            raise disk.fault("LibreOffice")
         if exit_code != 0 or not result.is_file():
             said = (home / "log").read_text(encoding="utf-8", errors="replace")[-300:]
             why = f"it took more than {_SECONDS} s" if exit_code is None else f"exit code {exit_code}. {said}"

@@ -1,6 +1,7 @@
 """The `swebench` bridge."""
 
 from collections.abc import Callable
+from importlib import metadata
 from typing import Any
 
 from pydantic import PositiveFloat
@@ -49,13 +50,16 @@ class SweBench(WorkspaceEnvironment):
         self._verdicts: dict[str, Verdict] = {}
 
     def tasks(self) -> list[Task]:
-        base = self._kind.image_version(self.base_image) if self.base_image else ""
+        # A local image follows from its recipe and the base. The official ones are too many to pull for a list.
+        images = {key: self.base_image or instance.official_image for key, instance in self._instances.items()}
+        versions = self._kind.image_versions(set(images.values()), fetch=bool(self.base_image))
+        grader = metadata.version("swebench")
         return [
             Task(
                 key,
                 instance.problem_statement.strip(),
                 "" if not self._training else "train" if key in self._training else "test",
-                digest(instance.model_dump(warnings=False), self._recipes.get(key), base),
+                digest(instance.model_dump(warnings=False), self._recipes.get(key), versions[images[key]], grader),
             )
             for key, instance in self._instances.items()
         ]
@@ -65,6 +69,7 @@ class SweBench(WorkspaceEnvironment):
         self._recipe = self._recipes.get(task.id)
         if self.base_image and not self._recipe:
             raise EnvrigError(f"{RECIPES} has no recipe for it. Add one, or drop env.base_image.")
+        self._builds_itself = bool(self._instances[task.id].eval_script and not self._recipe)
         self._instance = in_new_form(self._instances[task.id], self._recipe)
         return (
             f"{task.goal}\n\nThe repository is in {repository.FOLDER}, where each command starts afresh. "
@@ -84,18 +89,30 @@ class SweBench(WorkspaceEnvironment):
         return self._run_for_agent(command)
 
     def verdict(self) -> Verdict:
+        return self._minding_the_disk(self._graded, **self._verdict(b"", None).details)
+
+    def _graded(self) -> Verdict:
         patch = repository.patch_since(self._open, self._first_commit) if self._open else b""
         if patch is None:
             return self._verdict(b"", "no patch could be taken: the repository is wrecked, or the change too large")
         if (key := digest(self._instance.instance_id, patch.hex())) not in self._verdicts:
             with self._checked_out() as fresh:
-                reason = why_unresolved(fresh, self._instance, patch, self.test_seconds)
+                reason = why_unresolved(fresh, self._instance, patch, self.test_seconds, self._builds_itself)
+                if reason:
+                    fresh.require_room(beside=self._open)
             self._verdicts[key] = self._verdict(patch, reason)
         return self._verdicts[key]
 
     def reference(self) -> Callable[[], str | None]:
         gold = self._instance.patch.encode()
-        return lambda: None if repository.apply(self._workspace, gold) else "the gold patch does not apply"
+
+        def apply() -> str | None:
+            if repository.apply(self._workspace, gold):
+                return None
+            self._workspace.require_room()
+            return "the gold patch does not apply"
+
+        return apply
 
     def _checked_out(self) -> Workspace:
         wanted: dict[str, Any] = {"workdir": repository.FOLDER, "memory_mb": 4096}

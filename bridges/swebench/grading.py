@@ -9,16 +9,26 @@ from envrig.workspaces.workspace import Workspace
 
 from . import repository
 from .records import Instance
-from .scripts import TEST_PATCH
+from .scripts import TEST_PATCH, touches_compiled_code
+
+# The official harness installs the project again, which needs the network. This compiles the same files without it.
+_BUILD = "[ ! -f setup.py ] || python setup.py build_ext --inplace"
 
 
-def why_unresolved(fresh: Workspace, instance: Instance, patch: bytes, seconds: float) -> str | None:
+def why_unresolved(
+    fresh: Workspace, instance: Instance, patch: bytes, seconds: float, builds_itself: bool
+) -> str | None:
     """Tests that cannot finish are a fault if the patch is empty, and otherwise the patch's doing."""
     from swebench.harness.grading import get_eval_report  # seconds of imports, which listing tasks is spared
     from swebench.harness.utils import make_test_spec
 
+    compiles = not builds_itself and touches_compiled_code(patch.decode(errors="replace"))
+    if compiles and (failure := failure_of(fresh.run(_BUILD, seconds))):
+        raise EnvrigError(f"the patch changes compiled code, and the project does not build even without it: {failure}")
     if patch and not repository.apply(fresh, patch):
         return "the patch does not apply"
+    if compiles and (failure := failure_of(fresh.run(_BUILD, seconds))):
+        return f"the patch does not compile: {failure}"
     spec = make_test_spec(instance.model_dump(warnings=False))
     fresh.put({"/eval.sh": spec.eval_script.encode(), TEST_PATCH: instance.test_patch.encode()})
     result = fresh.run("bash /eval.sh", seconds)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from envrig.errors import EnvrigError
 from envrig.masking import masked_text
-from envrig.workspaces.engine import build, building, has_image, image_id
+from envrig.workspaces.engine import build, building, image_id, local_id
 
 from .records import Recipe
 from .repository import FOLDER, FORGET_HISTORY
@@ -30,7 +30,7 @@ def local_image(recipe: Recipe, base: str) -> str:
     """Built once for all instances that share a release. Packages are fetched outside, so a build needs no network."""
     text = _DOCKERFILE.format(base=base, folder=FOLDER, pythonpath=recipe.pythonpath, python=recipe.python)
     with building(text, FORGET_HISTORY, image_id(base), recipe.sdist_sha256, recipe.requirements) as image:
-        if not has_image(image):
+        if not local_id(image):
             with tempfile.TemporaryDirectory(prefix="envrig-build-") as scratch:
                 _fetch(recipe, folder := Path(scratch))
                 (folder / "Dockerfile").write_text(text, encoding="utf-8")

@@ -48,7 +48,6 @@ class Recipe(BaseModel, frozen=True):
     eval_type: str = "pass_and_fail"
 
 
-@cache
 def read_instances(source: str) -> dict[str, Instance]:
     """From a file, a folder of files, or a dataset of the hub. A folder may hold one record in both formats."""
     path = Path(source).expanduser()
@@ -85,6 +84,7 @@ def _from_file(file: Path) -> list[Instance]:
         raise EnvrigError(f"cannot read {file} as Parquet: {error}") from error
 
 
+@cache
 def _from_hub(name: str) -> list[dict[str, Any]]:
     import datasets
 

@@ -8,6 +8,7 @@ from envrig.errors import EnvrigError
 from .records import Instance, Recipe
 
 TEST_PATCH = "/tmp/test.patch"
+_COMPILED = (".c", ".cc", ".cpp", ".h", ".hpp", ".pxd", ".pxi", ".pyx", ".tp")
 _PYTEST = "pytest -rA"
 # The log parser of each repository of Lite and Verified, and its test command.
 _RUNNERS = {
@@ -55,6 +56,10 @@ def _official_command(instance: Instance) -> tuple[str, str]:
         command = command.removesuffix(" --parallel 1") if instance.version == "1.9" else command
         command = f"LANG=C.UTF-8 LC_ALL=C.UTF-8 PYTHONIOENCODING=utf8 {command}"
     return f"{command} {shlex.join(files)}", f"parse_log_{parser}"
+
+
+def touches_compiled_code(patch: str) -> bool:
+    return any(file.endswith(_COMPILED) for file in _files_of(patch))
 
 
 def _files_of(patch: str) -> list[str]:

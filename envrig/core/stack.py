@@ -1,6 +1,7 @@
 """Layers at work. An action travels inward through the stack, and its Step is built on the way out."""
 
 from contextlib import ExitStack, closing
+from contextvars import ContextVar
 from copy import deepcopy
 from dataclasses import replace
 from typing import Any
@@ -68,6 +69,8 @@ class Level:
 
 
 class Staged(Level):
+    acting = ContextVar("acting", default=False)  # tells a bridge that an action is not the agent's
+
     def __init__(self, inner: Bare | Level, name: str, actions: list[Action]) -> None:
         super().__init__(inner, name)
         self._actions = actions
@@ -80,7 +83,7 @@ class Staged(Level):
             if now.done:
                 break
             before = now.actions, deepcopy(task.env.state())
-            step = self.inner.step(action)
+            step = self._act(action)
             taken.append(self._signed(step, action=None))
             now = step.observation
             if self.active() is not task:
@@ -93,6 +96,13 @@ class Staged(Level):
         # The introduction is often the only place where the task is stated.
         text = now.text if now is introduction else f"{introduction.text}\n\n{now.text}"
         return self._signed(opening, altered=replace(now, text=text)), staged + taken
+
+    def _act(self, action: Action) -> Step:
+        earlier = self.acting.set(True)
+        try:
+            return self.inner.step(action)
+        finally:
+            self.acting.reset(earlier)
 
 
 class Contracted(Level):

@@ -5,7 +5,7 @@ import tarfile
 import threading
 import time
 import weakref
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from contextlib import closing, suppress
 from pathlib import Path
 
@@ -18,10 +18,12 @@ from envrig.workspaces.engine import (
     engine_faults,
     exec_output,
     image_id,
+    local_id,
     owner_label,
     remove,
     remove_orphans,
 )
+from envrig.workspaces.image_versions import versions_of
 from envrig.workspaces.workspace import (
     KILLED,
     MOST_FILE_BYTES,
@@ -123,13 +125,26 @@ class Container(Workspace):
     def close(self) -> None:
         self._remove()
 
+    def written_bytes(self) -> int:
+        with engine_faults("measure a container"):
+            return sum(each.get("SizeRw") or 0 for each in self._api.containers(filters={"id": self.id}, size=True))
+
     @classmethod
     def tidy_up(cls) -> None:
         remove_orphans()
 
     @classmethod
     def image_version(cls, image: str) -> str:
-        return image_id(image)
+        return cls.image_versions([image])[image]
+
+    @classmethod
+    def image_versions(cls, images: Collection[str], fetch: bool = True) -> dict[str, str]:
+        ids: dict[str, str | None] = dict.fromkeys(images)
+        for image in images:
+            # An image that cannot be had is named by the tasks that need it, and the others can still be played.
+            with suppress(EnvrigError):
+                ids[image] = image_id(image) if fetch else local_id(image)
+        return versions_of(ids)
 
     @classmethod
     def build(cls, folder: Path, arguments: Mapping[str, str], seconds: float) -> str:

@@ -18,6 +18,8 @@ from filelock import FileLock
 
 from envrig.errors import EnvrigError, UnavailableError
 from envrig.identity import data_digest, digest
+from envrig.workspaces.dockerfile import base_images
+from envrig.workspaces.image_versions import note_arrival
 from envrig.workspaces.local import OPT_IN
 
 LABEL = "envrig.owner"
@@ -92,19 +94,21 @@ def exec_output(api: APIClient, started: Any) -> Any:
 def image_id(image: str) -> str:
     """Pulls the image if it is not here yet."""
     with engine_faults(f"find or pull the image '{image}'"):
-        if not has_image(image):
+        if not (found := local_id(image)):
             if image.startswith("localhost/"):
                 raise EnvrigError(f"the container engine has no image '{image}'. Build it, or name another.")
             engine().pull(image)
-        return str(engine().inspect_image(image)["Id"])
+            found = str(engine().inspect_image(image)["Id"])
+    note_arrival(image, found)
+    return found
 
 
-def has_image(image: str) -> bool:
+def local_id(image: str) -> str | None:
     with engine_faults(f"look up the image '{image}'"):
         try:
-            return bool(engine().inspect_image(image))
+            return str(engine().inspect_image(image)["Id"])
         except ImageNotFound:
-            return False
+            return None
 
 
 @contextmanager
@@ -115,11 +119,20 @@ def building(*identity: object) -> Iterator[str]:
 
 
 def build_once(folder: Path, arguments: Mapping[str, str], seconds: float) -> str:
-    bases = {name: image_id(value) for name, value in arguments.items() if name == "BASE_IMAGE"}
+    bases = [_base_id(base) for base in base_images(folder, arguments)]
     with building(data_digest(folder), arguments, bases) as image:
-        if not has_image(image):
+        if not local_id(image):
             build(image, folder, arguments, seconds)
     return image
+
+
+def _base_id(image: str) -> str | None:
+    try:
+        return image_id(image)
+    except EnvrigError:
+        if image.startswith("localhost/"):
+            raise
+        return None  # the builder may yet get it, as for another platform
 
 
 def build(image: str, folder: Path, arguments: Mapping[str, str], seconds: float) -> None:

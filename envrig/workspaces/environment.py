@@ -1,5 +1,6 @@
 """Environments whose agent acts in a workspace."""
 
+import time
 from abc import abstractmethod
 from collections.abc import Callable
 from typing import Annotated, Any
@@ -7,7 +8,8 @@ from typing import Annotated, Any
 from pydantic import Field, PositiveFloat, PositiveInt
 from pydantic.dataclasses import dataclass
 
-from envrig.core.interface import Action, Observation
+from envrig.core.interface import Action, Observation, Verdict
+from envrig.core.stack import Staged
 from envrig.core.toolbox import ToolEnvironment, ToolError, tool
 from envrig.errors import EnvrigError
 from envrig.llm.sizes import clip
@@ -76,6 +78,7 @@ class WorkspaceEnvironment(ToolEnvironment):
         if self._open:
             self._open.close()
         self._open, self._submitted = None, False
+        self._agents_seconds = 0.0  # that its commands have taken
         self._last = {"commands": 0, "last_command": None, "last_exit_code": None}
 
     @tool(ends=True)
@@ -101,7 +104,12 @@ class WorkspaceEnvironment(ToolEnvironment):
             raise ToolError("You have submitted already.")
         if "\0" in command or len(command.encode(errors="replace")) > MOST_COMMAND_BYTES:
             raise ToolError(f"A command holds no NUL and at most {MOST_COMMAND_BYTES:,} bytes. Split it.")
-        result = self._workspace.run(command, self.command_seconds, user=user)
+        workspace, started = self._workspace, time.monotonic()
+        result = workspace.run(command, self.command_seconds, user=user)
+        if not Staged.acting.get():
+            self._agents_seconds += time.monotonic() - started
+        if result.may_lack_room:
+            workspace.require_room()
         self._last = {
             "commands": self._last["commands"] + 1,
             "last_command": command,
@@ -111,6 +119,18 @@ class WorkspaceEnvironment(ToolEnvironment):
         note = problem or (f"Exit code {result.exit_code}." if result.exit_code else "")
         printed = clip(result.text, self.output_characters).rstrip("\n")
         return Observation("\n".join(filter(None, [printed, note and f"[{note}]"])) or "[No output.]", error=problem)
+
+    def _minding_the_disk(self, grade: Callable[[], Verdict], **details: Any) -> Verdict:
+        """A loss on a full disk is a fault. A fault on a disk that the agent filled is a loss, with these details."""
+        try:
+            verdict = grade()
+        except (EnvrigError, OSError):
+            if self._open and self._open.has_filled_its_disk():
+                return Verdict.of(False, **details | {"reason": "the agent filled the disk"})
+            raise
+        if self._open and not verdict.success:
+            self._open.require_room()
+        return verdict
 
     def _problem_in(self, result: CommandResult) -> str | None:
         if result.stopped:
@@ -134,5 +154,6 @@ def must_run(workspace: Workspace, command: str, purpose: str, user: str = "") -
     """For a bridge's own commands, whose failure is a fault."""
     result = workspace.run(command, 600, user=user)
     if failure := failure_of(result):
+        workspace.require_room()
         raise EnvrigError(f"could not {purpose}: {failure}")
     return result.text

@@ -6,11 +6,13 @@ import sys
 import tempfile
 import time
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 
 from envrig.errors import EnvrigError
 from envrig.identity import data_digest
 from envrig.mcp_agents.kept_process import KeptProcess
+from envrig.workspaces.disk import Disk
 from envrig.workspaces.workspace import (
     MOST_FILE_BYTES,
     MOST_OUTPUT_BYTES,
@@ -91,6 +93,17 @@ class LocalFolder(Workspace):
 
     def locate(self, path: str) -> str:
         return self._scratch.name + path
+
+    def disk(self) -> Disk:
+        return Disk.under(self._scratch.name)
+
+    def written_bytes(self) -> int:
+        blocks = 0
+        for folder, _, names in os.walk(self._scratch.name):
+            for name in names:
+                with suppress(OSError):  # a command may be removing it
+                    blocks += Path(folder, name).lstat().st_blocks
+        return 512 * blocks
 
     @classmethod
     def image_version(cls, image: str) -> str:

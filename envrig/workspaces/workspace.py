@@ -1,16 +1,20 @@
 """What a workspace is."""
 
+import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, Self
 
 from envrig.errors import EnvrigError
+from envrig.workspaces.disk import Disk
 
 MOST_OUTPUT_BYTES = 32_000_000
 MOST_FILE_BYTES = 64_000_000
 KILLED = 137
+_NO_ROOM = (b"No space left on device", b"Disk quota exceeded", b"disk is full")
 
 
 class FileTooLargeError(EnvrigError):
@@ -45,6 +49,11 @@ class CommandResult:
     @property
     def text(self) -> str:
         return self.output.decode(errors="replace").replace("\0", "\ufffd")
+
+    @property
+    def may_lack_room(self) -> bool:
+        """It failed, or it tells of a full disk."""
+        return self.exit_code != 0 or any(words in self.output for words in _NO_ROOM)
 
 
 class Workspace(ABC):
@@ -82,6 +91,33 @@ class Workspace(ABC):
         """What a command has to call a path of `put` or `get`."""
         return path
 
+    def disk(self) -> Disk | None:
+        """The one that holds the work folder. None if that cannot be found out."""
+        said = self.run("stat -f -c '%a %b %S %d %c' .", 60).text
+        if not (numbers := re.search(r"^(\d+) (\d+) (\d+) (\d+) (\d+)$", said, re.MULTILINE)):
+            return None
+        free, blocks, block_size, free_files, files = map(int, numbers.groups())
+        return Disk(free * block_size, blocks * block_size, free_files, files)
+
+    def written_bytes(self) -> int:
+        """What its own files take of that disk, where that is known."""
+        return 0
+
+    def has_filled_its_disk(self) -> bool:
+        with suppress(EnvrigError):  # it is asked after a fault, which may have left no workspace to ask
+            return bool((disk := self.disk()) and disk.is_full and disk.is_filled_by(self.written_bytes()))
+        return False
+
+    def require_room(self, beside: "Workspace | None" = None) -> None:
+        """Ask after a failure. Raises DiskFullError if the disk is full, unless the episode plainly filled it.
+
+        Args:
+            beside: Another workspace of the same episode.
+        """
+        disk = self.disk()
+        if disk and disk.is_full and not disk.is_filled_by(sum(w.written_bytes() for w in (self, beside) if w)):
+            raise disk.fault("the workspace")
+
     @classmethod  # noqa: B027
     def tidy_up(cls) -> None:
         """Remove the workspaces of processes that have died."""
@@ -90,6 +126,11 @@ class Workspace(ABC):
     def image_version(cls, image: str) -> str:
         """Changes with the image's content."""
         return image
+
+    @classmethod
+    def image_versions(cls, images: Collection[str], fetch: bool = True) -> dict[str, str]:
+        """The version of each. Without `fetch`, none is downloaded for that."""
+        return {image: cls.image_version(image) for image in images}
 
     @classmethod
     def build(cls, folder: Path, arguments: Mapping[str, str], seconds: float) -> str:
@@ -120,5 +161,11 @@ def shell_words(command: str) -> list[str]:
 
 def files_under(folder: Path, target: str) -> dict[str, bytes]:
     """A folder of this machine, as `Workspace.put` takes it."""
-    files = (file for file in sorted(folder.rglob("*")) if file.is_file())
-    return {f"{target}/{file.relative_to(folder).as_posix()}": file.read_bytes() for file in files}
+    return {f"{target}/{file.relative_to(folder).as_posix()}": file.read_bytes() for file in _files_in(folder)}
+
+
+def _files_in(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
+    """Through links too, except one that leads back to a folder above it."""
+    if folder.is_dir() and (real := folder.resolve()) not in above:
+        for entry in sorted(folder.iterdir()):
+            yield from [entry] if entry.is_file() else _files_in(entry, (*above, real))
