@@ -185,13 +185,22 @@ def import_(
     paths: Annotated[list[Path] | None, typer.Argument(metavar="[PATH]...", help="Files, or folders of them.")] = None,
     store: Annotated[Path | None, typer.Option(metavar="FILE", help="A store outside any experiment.")] = None,
     verdicts: Annotated[Path | None, typer.Option(metavar="FILE.csv", help="Outcomes that the logs lack.")] = None,
+    success_at: Annotated[
+        float | None, typer.Option(metavar="N", help="The least reward that is a success, on any scale.")
+    ] = None,
+    forget: Annotated[bool, typer.Option("--forget", help="Take all imports out of the store instead.")] = False,
 ) -> None:
     """Add an agent's logs to the store, or EnvHarness's checkpoints, traces and skill banks."""
-    from envrig.commands.import_files import import_files
+    from envrig.commands.import_files import forget_all, import_files
 
     if store is None:
         layout.require_experiment(otherwise="name a store with --store FILE")
-    raise typer.Exit(0 if import_files(paths or [], store or layout.STORE, verdicts) else 1)
+    if forget and (paths or verdicts):
+        raise typer.BadParameter("it takes no logs or verdicts. Import them afterwards.", param_hint="--forget")
+    if forget:
+        forget_all(store or layout.STORE)
+    elif not import_files(paths or [], store or layout.STORE, verdicts, success_at):
+        raise typer.Exit(1)
 
 
 @app.command()

@@ -12,13 +12,19 @@ FOLDER = "logs"
 
 
 @flow(name="envrig")
-def logs(folder: str = FOLDER, verdicts: str | None = None, wait_minutes: NonNegativeFloat = 60) -> State[None]:
+def logs(
+    folder: str = FOLDER,
+    verdicts: str | None = None,
+    wait_minutes: NonNegativeFloat = 60,
+    success_at: float | None = None,
+) -> State[None]:
     """Import and diagnose logs, in the experiment in the working directory.
 
     Args:
         folder: Where the agent's logs arrive.
         verdicts: A CSV file with the outcomes that the logs lack.
         wait_minutes: How long to wait for a busy experiment, before the run is skipped.
+        success_at: The least reward that is a success, for logs whose rewards are not from 0 to 1.
     """
 
     def work() -> str | None:
@@ -26,6 +32,7 @@ def logs(folder: str = FOLDER, verdicts: str | None = None, wait_minutes: NonNeg
             publish("envrig-logs", {"Import": f"No logs have arrived in {folder}."})
             return None
         options = [f"--verdicts={verdicts}"] if verdicts else []
+        options += [] if success_at is None else [f"--success-at={success_at}"]
         # One bad file fails the run, but only after the others have been diagnosed.
         imported = run_command("import", [*ENVRIG, "import", *options, "--", folder], {})
         diagnosed = run_command("diagnose", [*ENVRIG, "diagnose"], {})

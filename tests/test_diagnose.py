@@ -134,6 +134,20 @@ def test_a_loss_is_set_against_the_calls_that_the_wins_of_its_task_agree_on(diag
     assert (found["size"], found["share_of_wins"], found["examples"][0]["steps"]) == (10, 0, [1])
 
 
+def test_tasks_of_two_benchmarks_with_one_id_are_not_set_against_each_other(diagnose):
+    wins = [chat(task, 1, ("settle", {"answer": "refund"}), trial=trial) for task in range(10) for trial in range(2)]
+    losses = [chat(task, 0, ("settle", {"answer": "42"})) for task in range(10)]
+    for each in losses:
+        each["messages"][0]["content"] = "What is six times seven?"
+    add(wins + losses)
+    assert [each["name"] for each in diagnose()["clusters"]] == ["no pattern found"]
+
+
+def test_a_tool_named_say_is_diagnosed_like_any_other(diagnose):
+    add(chat(n, 0, ("say", {"text": "hi"}), ("say", {"text": "hi"}), SETTLE) for n in range(5))
+    assert "makes the same `say` call twice or more" in diagnose(as_json=False)
+
+
 def test_without_wins_the_evidence_is_weak_and_the_guard_is_said_to_be_unchecked(diagnose):
     add(chat(n, 0, LOOK, LOOK, SETTLE) for n in range(5))
     printed = diagnose(as_json=False)

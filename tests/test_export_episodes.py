@@ -1,9 +1,10 @@
+import gzip
 import json
 import random
 
 import duckdb
 import pytest
-from experiments import call
+from experiments import ROOT, call
 from small_logs import DONE, GOAL, LOGS, MISSING, chat, save
 from test_import_logs import mutated, read
 
@@ -119,6 +120,34 @@ def test_a_logged_win_becomes_the_chat_that_it_was(tmp_path):
     assert read(tmp_path / "wins.jsonl")[0][0].record.steps == read(log)[0][0].record.steps
     with pytest.raises(EnvrigError, match="is the store"):
         write_wins(store, store)
+
+
+def test_exported_wins_and_episodes_add_nothing_when_they_are_imported(tmp_path):
+    logs, store = tmp_path / "logs", tmp_path / "logs.duckdb"
+    store.write_bytes(gzip.decompress((ROOT / "tests/formats/1/envrig.duckdb.gz").read_bytes()))
+    with duckdb.connect(store) as connection:
+        connection.execute("UPDATE episodes SET outcome = 'success', score = 1 WHERE stage = 'baseline'")
+    bare = {"messages": [{"role": "user", "content": "Hello."}, {"role": "assistant", "content": "Hello."}]}
+    assert import_files([save(logs / "log.jsonl", chat("won", reward=1), chat("lost", reward=0), bare)], store)
+    [(greeting,)] = ask_store(store, "SELECT episode_id FROM episodes WHERE outcome = 'unknown'").rows
+    (tmp_path / "verdicts.csv").write_text(f"episode_id,outcome\n{greeting},success\n")
+    assert import_files([], store, tmp_path / "verdicts.csv")
+    before = tables(store)
+    assert write_wins(store, logs / "wins.jsonl") > 2
+    assert {key for line in (logs / "wins.jsonl").read_bytes().splitlines() for key in json.loads(line)} == {"messages"}
+    write_episodes(store, logs / "atif")
+    assert import_files([logs], store)
+    assert tables(store) == before
+
+
+def test_an_export_overwrites_no_file_of_the_users(small_store, tmp_path):
+    write_episodes(small_store, tmp_path / "atif")
+    (edited := min((tmp_path / "atif").iterdir())).write_text("mine")
+    with pytest.raises(EnvrigError, match="would overwrite"):
+        write_episodes(small_store, tmp_path / "atif")
+    with pytest.raises(EnvrigError, match="would overwrite"):
+        write_wins(small_store, edited)
+    assert edited.read_text() == "mine"
 
 
 def test_wins_hold_no_held_out_or_dev_task_and_no_rejected_wrapper(experiment):

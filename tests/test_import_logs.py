@@ -1,4 +1,5 @@
 import codecs
+import gzip
 import json
 import os
 import random
@@ -20,7 +21,7 @@ FAMILIES = sorted({family for family, _, _ in LOGS.values()})
 
 def read(*paths):
     reader = Reader()
-    return list(reader.rows(paths)), reader.problems
+    return [row for row, _ in reader.entries(paths)], reader.problems
 
 
 def read_one(path):
@@ -132,8 +133,8 @@ def eval_file(path, *samples):
     return path
 
 
-def test_an_inspect_zip_gives_its_samples_and_only_a_score_from_0_to_1_is_a_verdict(tmp_path):
-    samples = [inspect_sample(at, value) for at, value in enumerate(["C", 1, "P", 7, {"a": 1}])]
+def test_an_inspect_zip_gives_its_samples_and_only_a_letter_or_a_number_is_a_verdict(tmp_path):
+    samples = [inspect_sample(at, value) for at, value in enumerate(["C", 1, "P", "good", {"a": 1}])]
     rows, [problem] = read(eval_file(tmp_path / "run.eval", *samples, {"epoch": 1}))
     assert [row.outcome for row in rows] == ["success", "success", "failure", "unknown", "unknown"]
     assert "run.eval, samples/5_epoch_1.json" in problem
@@ -193,12 +194,6 @@ def test_bad_files_and_lines_are_named_the_rest_is_kept_and_a_second_import_adds
 def test_a_folder_with_no_log_in_it_fails_and_makes_no_store(tmp_path, store):
     assert not import_files([save(tmp_path / "logs" / "settings.json", {"model": "mine"}).parent], store)
     assert not store.exists()
-
-
-def test_runs_that_said_the_same_are_apart_if_their_trials_or_their_verdicts_differ(tmp_path):
-    runs = [chat(reward=1), chat(reward=0), chat(reward=1, trial=2), chat(reward=1)]
-    won, lost, second, copy = (row.episode_id for row in read(save(tmp_path / "log.jsonl", *runs))[0])
-    assert (len({won, lost, second}), copy) == (3, won)
 
 
 @pytest.mark.parametrize(
@@ -337,7 +332,7 @@ def test_mutated_logs_are_imported_or_named_and_never_crash(tmp_path, store):
         if number % 10 == 0:
             data[rng.randrange(len(data))] = rng.randrange(256)
         (folder / f"{number}.jsonl").write_bytes(data)
-    assert not import_files([folder], store)
+    assert not import_files([folder], store, success_at=1)
     assert sorted(ask_store(store, "SELECT DISTINCT source FROM episodes").rows) == [(name,) for name in FAMILIES]
 
 
@@ -351,3 +346,16 @@ def test_a_reason_for_a_loss_is_no_fault_a_replys_id_is_no_task_and_a_new_grade_
         assert import_files([log], store, None)
         assert ask_store(store, "SELECT outcome, task_id = 'reply-1' FROM episodes").rows == [(outcome, False)]
     assert "a1a1" not in str(ask_store(store, "FROM steps").rows)
+
+
+def test_a_gzip_that_is_cut_or_unpacks_to_too_much_is_named_and_its_whole_lines_are_kept(tmp_path, monkeypatch):
+    lines = save(tmp_path / "plain.jsonl", *map(chat, range(100))).read_bytes()
+    (cut := tmp_path / "cut.jsonl.gz").write_bytes(gzip.compress(lines)[:-30])
+    rows, [problem] = read(cut)
+    assert len(rows) > 50 and "the gzip is damaged or cut off" in problem
+    monkeypatch.setattr(records, "MAX_FILE_BYTES", 10_000)
+    monkeypatch.setattr(records, "MAX_DOCUMENT_BYTES", 10_000)
+    for name in ("large.jsonl.gz", "large.json.gz"):
+        (tmp_path / name).write_bytes(gzip.compress(lines))
+        rows, [problem] = read(tmp_path / name)
+        assert len(rows) < 20 and "unpacked" in problem and "larger than 10,000 bytes" in problem

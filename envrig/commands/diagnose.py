@@ -2,21 +2,24 @@
 
 import json
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from pathlib import Path
 
+from envrig.core.records import Episode
 from envrig.diagnosing import guards
 from envrig.diagnosing.asking import LogSetup, designers_findings, miners_skills
 from envrig.diagnosing.rows import EXAMPLES, lessons, write_diagnosis
 from envrig.diagnosing.search import Finding, Search
 from envrig.diagnosing.summary import Example, Ranked, SavedGuard, Summary
+from envrig.diagnosing.tasks import with_tasks_apart
 from envrig.diagnosing.traces import trace_of
 from envrig.errors import EnvrigError
+from envrig.store.diagnosis import DIAGNOSIS, basis_of, diagnosed_stage
 from envrig.store.episodes import LEARNABLE, stored_episodes
 from envrig.store.formats import printable
-from envrig.store.imports import imports_folder, imports_lock, refresh_imports
-from envrig.store.query import ask_store
+from envrig.store.imports import refresh_imports, whole_imports
+from envrig.store.query import open_store
 
 _GRADED = f"stage = ? AND {LEARNABLE}"
 
@@ -27,10 +30,10 @@ def diagnose_store(store: Path, guards_folder: Path, settings: Sequence[str], as
 
 
 def _diagnose(store: Path, guards_folder: Path, setup: LogSetup) -> Summary:
-    stage, outcomes = _what_there_is(store)
-    search = Search([trace_of(each) for each in stored_episodes(store, _GRADED, [stage])])
+    stage, outcomes, basis = _what_there_is(store)
+    search = Search([trace_of(each) for each in _graded(store, stage)])
     asks_designer, asks_miner = (setup.roles[role].kind != "offline" for role in ("designer", "miner"))
-    episodes = list(stored_episodes(store, _GRADED, [stage])) if asks_designer or asks_miner else []
+    episodes = list(_graded(store, stage)) if asks_designer or asks_miner else []
     findings = designers_findings(setup, episodes, search) if asks_designer else search.findings()
     if asks_miner:
         skills = miners_skills(setup, episodes)
@@ -43,26 +46,34 @@ def _diagnose(store: Path, guards_folder: Path, setup: LogSetup) -> Summary:
     replays = {key: guards.replayed(each.flaw, sample) for key, each in named.items() if each.flaw}
     helpful = {key: guard for key, guard in replays.items() if guard and guard.helps}
     ranked = [_ranked(key, finding, helpful.get(key), guards_folder) for key, finding in named.items()]
-    with imports_lock(store):
-        write_diagnosis(imports_folder(store) / "diagnosis", named, helpful, skills)
+    with whole_imports(store) as folder:
+        write_diagnosis(folder / DIAGNOSIS, basis, named, helpful, skills)
         refresh_imports(store)
     counts = outcomes["failure"], outcomes["success"], outcomes["unknown"], outcomes["error"]
     return Summary(stage, setup.roles["designer"].kind, *counts, ranked, [row.skill.title for row in skills])
 
 
-def _what_there_is(store: Path) -> tuple[str, Counter[str]]:
-    """The stage to diagnose, and how often it has each outcome."""
-    rows = ask_store(store, "SELECT stage, outcome, count(*) FROM episodes GROUP BY ALL").rows if store.exists() else []
-    stage = "import" if any(row[0] == "import" for row in rows) else "baseline"
-    outcomes = Counter({outcome: count for at, outcome, count in rows if at == stage})
-    if not outcomes:
-        raise EnvrigError(f"there are no episodes in {store}. Add logs with `envrig import PATH`, or name a --store.")
+def _graded(store: Path, stage: str) -> Iterator[Episode]:
+    episodes = stored_episodes(store, _GRADED, [stage])
+    return with_tasks_apart(episodes) if stage == "import" else episodes
+
+
+def _what_there_is(store: Path) -> tuple[str, Counter[str], str]:
+    """The stage to diagnose, how often it has each outcome, and the basis of a diagnosis that starts now."""
+    nothing = EnvrigError(f"there are no episodes in {store}. Add logs with `envrig import PATH`, or name a --store.")
+    if not store.exists():
+        raise nothing
+    with open_store(store) as connection:
+        stage, basis = diagnosed_stage(connection), basis_of(connection)
+        counted = connection.execute("SELECT outcome, count(*) FROM episodes WHERE stage = ? GROUP BY ALL", [stage])
+        if not (outcomes := Counter(dict(counted.fetchall()))):
+            raise nothing
     if not (outcomes["failure"] or outcomes["success"]):
         raise EnvrigError(
             f"no episode is known to have failed or succeeded: {outcomes['unknown']:,} have no verdict, and "
             f"{outcomes['error']:,} ended in an error. Supply verdicts with `envrig import --verdicts FILE.csv`."
         )
-    return stage, outcomes
+    return stage, outcomes, basis
 
 
 def _ranked(cluster_id: str, finding: Finding, guard: guards.Replayed | None, folder: Path) -> Ranked:

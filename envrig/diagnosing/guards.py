@@ -13,9 +13,12 @@ from envrig.core.layers import Wrapper
 from envrig.core.records import Episode, Step
 from envrig.core.sandbox import retried
 from envrig.diagnosing.flaw import Flaw
-from envrig.diagnosing.traces import SPEECH, Trace
+from envrig.diagnosing.traces import Trace
 from envrig.errors import EnvrigError, LayerError
 from envrig.identity import digest
+from envrig.importing.logs.transcript import is_speech
+from envrig.masking import masked
+from envrig.outputs import write_output
 
 MOST_REPLAYS = 250  # of losses, and again of wins
 
@@ -61,7 +64,7 @@ def replayed(flaw: Flaw, episodes: Sequence[Episode]) -> Replayed | None:
 def steps_in(guard: Guard, episode: Episode) -> bool:
     """Whether it blocks a call. Like a live guard, it sees the calls of tools, and nothing that is only said."""
     guard.reset()
-    return not all(_lets_by(guard, step) for step in episode.steps if step.action and step.action.name != SPEECH)
+    return not all(_lets_by(guard, step) for step in episode.steps if step.action and not is_speech(step))
 
 
 def _lets_by(guard: Guard, step: Step) -> bool:
@@ -85,9 +88,8 @@ def save(wrapper: Wrapper, folder: Path) -> tuple[Path, bool]:
     words = "-".join(re.findall(r"[a-z0-9]+", wrapper.weakness.lower())[:10])[:100]
     path = folder / f"{words}-{digest(wrapper)[:6]}.json"
     if not path.exists():
-        folder.mkdir(parents=True, exist_ok=True)
-        wrapper.save(path)
+        write_output(path, wrapper.model_dump_json(indent=2, exclude_none=True) + "\n")
     try:
-        return path, Wrapper.load(path) != wrapper
+        return path, Wrapper.load(path) not in (wrapper, masked(wrapper))
     except EnvrigError:
         return path, True

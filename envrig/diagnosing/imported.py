@@ -1,41 +1,40 @@
 """Bring the flaws of imported logs into an experiment's rounds."""
 
-import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
 from envrig.core.interface import Action
 from envrig.diagnosing.rows import cluster_row, failure_rows
 from envrig.diagnosing.search import Finding, Search
+from envrig.diagnosing.tasks import with_tasks_apart
 from envrig.diagnosing.traces import trace_of, verbs_of
 from envrig.errors import EnvrigError
-from envrig.identity import data_digest, digest
+from envrig.identity import digest
 from envrig.importing.logs.exported import PLAYED
-from envrig.importing.verdicts import VerdictRow
 from envrig.method.proposals import LeadRow
 from envrig.method.rows import ClusterRow, EpisodeRow, FailureRow, Round
 from envrig.store.episodes import LEARNABLE, stored_episodes
-from envrig.store.imports import imports_folder, refresh_imports
+from envrig.store.imports import imports_alone, whole_imports
+from envrig.store.origins import VerdictRow
+from envrig.store.restoring import kept_rows, logged_verdicts
 
 
 def imports_version(store: Path) -> str:
     """Changes with the imported episodes and their verdicts, and not with a diagnosis of them."""
-    folder = imports_folder(store)
-    episodes, verdicts = (sorted(folder.rglob(f"{kind.FILE}.parquet")) for kind in (EpisodeRow, VerdictRow))
-    if not episodes:
+    with whole_imports(store) as folder:
+        verdicts = logged_verdicts(folder) | kept_rows(folder, VerdictRow)
+    if not verdicts:
         raise EnvrigError("cluster.imported is true, but no logs are imported. Run `envrig import PATH` here first.")
-    return digest([data_digest(path) for path in episodes + verdicts])
+    return digest({key: row.outcome for key, row in verdicts.items()})
 
 
 def imported_findings(store: Path, barred_tasks: Sequence[str]) -> list[Finding]:
     """Read through a store of their own, since the experiment's is the output of a later stage."""
-    with tempfile.TemporaryDirectory() as scratch:
-        own = Path(scratch) / store.name
-        imports_folder(own).symlink_to(imports_folder(store).resolve(), target_is_directory=True)
-        refresh_imports(own)
+    with imports_alone(store) as own:
         # Once imported, an experiment's episode no longer shows whether its task was held out.
         usable = f"{LEARNABLE} AND source IS DISTINCT FROM ? AND NOT list_contains(?::VARCHAR[], task_id)"
-        traces = [trace_of(each) for each in stored_episodes(own, usable, [PLAYED, list(barred_tasks)])]
+        episodes = stored_episodes(own, usable, [PLAYED, list(barred_tasks)])
+        traces = [trace_of(each) for each in with_tasks_apart(episodes)]
     return [finding for finding in Search(traces).findings() if finding.flaw] if traces else []
 
 

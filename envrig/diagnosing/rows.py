@@ -8,7 +8,9 @@ from envrig.diagnosing.guards import Replayed
 from envrig.diagnosing.search import Finding
 from envrig.identity import digest
 from envrig.method.rows import ClusterRow, FailureRow, GuardRow, Round, SkillRow, WrapperRow
+from envrig.store.diagnosis import BASIS
 from envrig.store.parquet import write_rows
+from envrig.textfiles import write_whole
 
 EXAMPLES = 3
 
@@ -43,7 +45,7 @@ def lessons(findings: Sequence[Finding]) -> Iterator[SkillRow]:
 
 
 def write_diagnosis(
-    folder: Path, findings: dict[str, Finding], guards: dict[str, Replayed], skills: Sequence[SkillRow]
+    folder: Path, basis: str, findings: dict[str, Finding], guards: dict[str, Replayed], skills: Sequence[SkillRow]
 ) -> None:
     """Every file is written, so that nothing of the last diagnosis is left. Both dicts are by cluster."""
     wrappers, replays = [], []
@@ -55,8 +57,11 @@ def write_diagnosis(
         )
         replays.append(GuardRow(key, cluster_id, guard.losses, guard.losses_caught, guard.wins, guard.wins_disturbed))
     failures = (row for item in findings.items() for row in failure_rows(*item))
+    folder.mkdir(exist_ok=True)
+    write_whole(folder / BASIS, "")  # fits no store, should the rest be cut short
     write_rows(folder / f"{ClusterRow.FILE}.parquet", ClusterRow, (cluster_row(*item) for item in findings.items()))
     write_rows(folder / f"{FailureRow.FILE}.parquet", FailureRow, failures)
     write_rows(folder / f"{WrapperRow.FILE}.parquet", WrapperRow, wrappers)
     write_rows(folder / f"{GuardRow.FILE}.parquet", GuardRow, replays)
     write_rows(folder / f"{SkillRow.FILE}.parquet", SkillRow, skills)
+    write_whole(folder / BASIS, basis)

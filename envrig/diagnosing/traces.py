@@ -9,8 +9,8 @@ from typing import NamedTuple
 from envrig.core.interface import Action
 from envrig.core.library import IDENTIFIER
 from envrig.core.records import Episode
+from envrig.importing.logs.transcript import is_speech
 
-SPEECH = "say"  # how an imported log holds a turn without a call
 _IDENTIFIER = re.compile(IDENTIFIER)
 _NAME = re.compile(r"[\w./-]{1,64}")
 # Here-documents and quotations, whose lines are no commands.
@@ -71,7 +71,7 @@ def trace_of(episode: Episode) -> Trace:
     for t, step in enumerate(episode.steps):
         action, seen = step.action, step.altered or step.env_observation
         answer = seen.as_text() if seen else ""
-        if action and action.name != SPEECH:
+        if action and not is_speech(step):
             unshown = tuple(
                 key
                 for key, value in action.args.items()

@@ -11,6 +11,8 @@ from envrig.core.records import Episode, Step
 from envrig.errors import EnvrigError, suggest
 from envrig.exporting.turns import is_prose, turns_of
 from envrig.importing.logs.exported import EpisodeExtra, StepExtra
+from envrig.masking import masked
+from envrig.outputs import write_folder
 from envrig.store.episodes import stored_episodes
 from envrig.store.query import ask_store
 
@@ -25,13 +27,14 @@ def write_episodes(store: Path, folder: Path, stage: str | None = None) -> int:
         raise EnvrigError(f"{store} has no episodes. Add some with `envrig run` or `envrig import`.")
     if stage is not None and stage not in stages:
         raise EnvrigError(f"{store} has no episode of the stage '{stage}'. {suggest(stage, stages)}")
-    folder.mkdir(parents=True, exist_ok=True)
-    agent, count = {"name": "envrig", "version": version("envrig")}, 0
-    for episode in stored_episodes(store, "stage = coalesce(?, stage)", [stage]):
-        trajectory = _trajectory(episode, places[episode.id], agent)
-        (folder / f"{Path(episode.id).name}.json").write_bytes(to_json(trajectory, indent=1) + b"\n")
-        count += 1
-    return count
+    agent = {"name": "envrig", "version": version("envrig")}
+
+    def file_of(episode: Episode) -> tuple[Path, bytes]:
+        trajectory = masked(_trajectory(episode, places[episode.id], agent))
+        return folder / f"{Path(episode.id).name}.json", to_json(trajectory, indent=1) + b"\n"
+
+    files = map(file_of, stored_episodes(store, "stage = coalesce(?, stage)", [stage]))
+    return write_folder(folder, files, source=("episodes", str(store.resolve()), stage))
 
 
 def _trajectory(episode: Episode, place: dict[str, Any], agent: dict[str, str]) -> dict[str, Any]:

@@ -11,6 +11,8 @@ from envrig.core.records import Episode, Step
 from envrig.errors import EnvrigError
 from envrig.exporting.turns import is_prose, turns_of
 from envrig.importing.logs.exported import PLAYED
+from envrig.masking import masked
+from envrig.outputs import write_output
 from envrig.store.episodes import LEARNABLE, stored_episodes
 
 _WINS = f"{LEARNABLE} AND outcome = 'success' AND NOT list_contains(?::VARCHAR[], coalesce(wrapper_id, ''))"
@@ -29,13 +31,23 @@ def write_wins(store: Path, file: Path, decisions: Mapping[str, str] | None = No
         raise EnvrigError(f"{store} has no win on a training task or in a log. Logs may need --verdicts on import.")
     if file.exists() and file.samefile(store):
         raise EnvrigError(f"{file} is the store. Name another file to write.")
-    file.parent.mkdir(parents=True, exist_ok=True)
     count = 0
-    with file.open("wb") as stream:
+
+    def lines() -> Iterator[str]:
+        nonlocal count
         for messages in chain([first], chats):
-            stream.write(to_json({"messages": messages}) + b"\n")
             count += 1
+            yield to_json({"messages": messages}).decode() + "\n"
+
+    write_output(file, lines())
     return count
+
+
+def possible_wins(store: Path) -> Iterator[list[dict[str, Any]]]:
+    """The chats that an export may hold, also one from before a review or a new verdict."""
+    for logged in (False, True):
+        where = "stage <> 'evaluate' AND (stage = 'import') = ? AND outcome <> 'unknown'"
+        yield from (_chat(episode, logged) for episode in stored_episodes(store, where, [logged]))
 
 
 def _chat(episode: Episode, logged: bool) -> list[dict[str, Any]]:
@@ -53,7 +65,7 @@ def _chat(episode: Episode, logged: bool) -> list[dict[str, Any]]:
     prompt = [{"role": "system", "content": system}] * bool(system) + [{"role": "user", "content": asked}] * (
         not greets
     )
-    return [*prompt, *replies]
+    return masked([*prompt, *replies])
 
 
 def _messages(turn: list[Step], number: int) -> Iterator[dict[str, Any]]:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from envrig.core.records import Episode, Step
-from envrig.importing.logs.transcript import SAY
+from envrig.importing.logs.transcript import is_speech
 
 
 def turns_of(episode: Episode) -> Iterator[list[Step]]:
@@ -19,6 +19,4 @@ def turns_of(episode: Episode) -> Iterator[list[Step]]:
 
 
 def is_prose(turn: list[Step]) -> bool:
-    """Whether it is a log's reply with no call in it. An environment's own tool `say` comes with no message."""
-    action, message = turn[0].action, turn[0].message
-    return len(turn) == 1 and action is not None and action.name == SAY and action.args == {"text": message or ""}
+    return len(turn) == 1 and is_speech(turn[0])

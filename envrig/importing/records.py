@@ -1,18 +1,22 @@
-"""The JSON records in a file: one document, one to a line, or the samples of a zip."""
+"""The JSON records in a file: one document, one to a line, or the samples of a zip. It may be gzipped."""
 
 import codecs
+import gzip
 import re
 import sys
 import zlib
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
+from io import BufferedIOBase
+from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from pydantic_core import from_json
 
 from envrig.errors import EnvrigError
+from envrig.importing.folders import plain_name
 
 if sys.version_info >= (3, 14):
     import zipfile
@@ -27,7 +31,8 @@ MAX_LINE_BYTES = 100_000_000  # also for one sample of a zip
 MAX_UNPACKED_BYTES = 5_000_000_000
 MAX_NESTING = 200  # the parser's own
 
-LINES_SUFFIXES = (".jsonl", ".ndjson")
+_LINES_SUFFIXES = (".jsonl", ".ndjson")
+_PIECE = 2**20
 _NOT_UTF8 = "it is not UTF-8 text. Save it as UTF-8"
 _ESCAPE = re.compile(r"\\(?:ud[89ab]..\\ud[c-f]..|(ud[89a-f]..)|.)", re.IGNORECASE)
 _AFTER_DOCUMENT = re.compile(rb"(?<=\n[\]}])")  # only an indented document's last bracket starts its line
@@ -37,24 +42,37 @@ _LISTS_OF_EPISODES = ("simulations", "samples")
 
 
 class Found(NamedTuple):
-    """A record, or why there is none at that place."""
+    """A record, or why there is none at that place. `bytes_read` is how much of the file is known to exist."""
 
     place: str
     record: Any = None
     problem: str | None = None
+    bytes_read: int = 0
 
 
 def records_in(file: Path) -> Iterator[Found]:
     if not file.is_file():
         raise EnvrigError("it is no ordinary file")
     _require_within(file.stat().st_size, MAX_FILE_BYTES)
+    try:
+        with _opened(file) as stream:
+            start = stream.read(4)
+        if start == b"PK\x03\x04":
+            yield from _samples(file)
+        elif b"\0" in start or start.startswith((b"\xff\xfe", b"\xfe\xff")):
+            raise EnvrigError(_NOT_UTF8)
+        elif plain_name(file).suffix.lower() in _LINES_SUFFIXES and not _is_indented(file):
+            yield from _lines(file)
+        else:
+            yield from _document(file)
+    except (gzip.BadGzipFile, zlib.error, EOFError) as error:
+        yield Found(str(file), problem=f"the gzip is damaged or cut off: {error}")
+
+
+def _opened(file: Path) -> BufferedIOBase:
     with file.open("rb") as stream:
-        start = stream.read(4)
-    if start == b"PK\x03\x04":
-        return _samples(file)
-    if b"\0" in start or start.startswith((b"\xff\xfe", b"\xfe\xff")):
-        raise EnvrigError(_NOT_UTF8)
-    return _lines(file) if file.suffix.lower() in LINES_SUFFIXES and not _is_indented(file) else _document(file)
+        packed = stream.read(2) == b"\x1f\x8b"
+    return gzip.open(file) if packed else file.open("rb")
 
 
 def _require_within(size: int, limit: int, how: str = "it is") -> None:
@@ -63,35 +81,40 @@ def _require_within(size: int, limit: int, how: str = "it is") -> None:
 
 
 def _lines(file: Path) -> Iterator[Found]:
-    with file.open("rb") as stream:
+    size = file.stat().st_size
+    with _opened(file) as stream:
         for number, line in enumerate(iter(partial(stream.readline, MAX_LINE_BYTES + 1), b""), 1):
             place = f"{file}, line {number}"
             if len(line) > MAX_LINE_BYTES:
                 yield Found(place, problem=f"it is longer than {MAX_LINE_BYTES:,} bytes")
-                while line and not line.endswith(b"\n"):
-                    line = stream.readline(2**20)
+                while line and not line.endswith(b"\n") and stream.tell() <= MAX_FILE_BYTES:
+                    line = stream.readline(_PIECE)
             elif line.removeprefix(codecs.BOM_UTF8).strip():
-                yield _parsed(place, line)
+                yield _parsed(place, line)._replace(bytes_read=max(size, stream.tell()))
+            _require_within(stream.tell(), MAX_FILE_BYTES, "unpacked, it is")
 
 
 def _document(file: Path) -> Iterator[Found]:
     _require_within(file.stat().st_size, MAX_DOCUMENT_BYTES, "as one JSON document it is")
-    found = _parsed(str(file), file.read_bytes())
+    with _opened(file) as stream:
+        data = b"".join(islice(iter(partial(stream.read, _PIECE), b""), MAX_DOCUMENT_BYTES // _PIECE + 1))
+    _require_within(len(data), MAX_DOCUMENT_BYTES, "unpacked, as one JSON document it is")
+    found = _parsed(str(file), data)
     problem = found.problem or ""
     if "trailing characters" in problem and not _is_indented(file):
         yield from _lines(file)
     elif "trailing characters" in problem:
-        documents = filter(bytes.strip, _AFTER_DOCUMENT.split(file.read_bytes()))
+        documents = filter(bytes.strip, _AFTER_DOCUMENT.split(data))
         yield from (_parsed(f"{file}, document {number}", each) for number, each in enumerate(documents, 1))
     else:
         yield found
-        if "EOF while parsing" in problem and (whole := _whole_episodes(_decoded(file.read_bytes()))):
+        if "EOF while parsing" in problem and (whole := _whole_episodes(_decoded(data))):
             yield Found(str(file), whole)
 
 
 def _is_indented(file: Path) -> bool:
-    with file.open("rb") as stream:
-        return bool(re.match(rb"\s*[\[{]\s*\n", stream.read(1000).removeprefix(codecs.BOM_UTF8)))
+    with _opened(file) as stream:
+        return bool(re.match(rb"\s*[\[{]\s*\n", stream.read1(1000).removeprefix(codecs.BOM_UTF8)))
 
 
 def _whole_episodes(cut: str) -> Any:

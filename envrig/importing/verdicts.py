@@ -7,12 +7,14 @@ import re
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
-from typing import ClassVar, NamedTuple
+from typing import NamedTuple
 
 from envrig.core.records import Outcome
 from envrig.errors import EnvrigError
+from envrig.importing.logs.transcript import by_reward, is_on_scale
+from envrig.importing.scales import ADVICE
+from envrig.store.origins import VerdictRow
 from envrig.textfiles import read_text
 
 _KEYS = ("episode_id", "task_id")
@@ -26,26 +28,15 @@ _WORDS: dict[Outcome, str] = {
 _SCORES = {"success": 1.0, "failure": 0.0}
 
 
-@dataclass(frozen=True)
-class VerdictRow:
-    """Overrules what the episode's log said."""
-
-    FILE: ClassVar = "verdicts"
-
-    episode_id: str
-    outcome: Outcome
-    score: float | None
-    error: str | None = None
-
-
 class Given(NamedTuple):
     place: str
     episode_id: str
     task_id: str
     value: str
+    success_at: float | None = None
 
 
-def read_verdicts(path: Path) -> list[Given]:
+def read_verdicts(path: Path, success_at: float | None = None) -> list[Given]:
     """The header is the first row that names a key and a value, whichever of , ; and tab parts them."""
     text = read_text(path)
     for delimiter in ",;\t":
@@ -57,12 +48,33 @@ def read_verdicts(path: Path) -> list[Given]:
         for at, (_, cells) in enumerate(rows):
             names = [re.sub(r"[\s-]+", "_", cell.lower()) for cell in cells]
             if (column := next((name for name in _VALUES if name in names), None)) and set(_KEYS) & set(names):
-                return [
+                given = [
                     _given(f"{path}, line {line}", names, row, column)
                     for line, row in rows[at + 1 :]
                     if any(row) and row != cells
                 ]
+                return _with_scale(given, path, column, success_at)
     raise EnvrigError(f"{path} needs a header with episode_id or task_id, and one of {', '.join(_VALUES)}.")
+
+
+def _with_scale(given: list[Given], path: Path, column: str, success_at: float | None) -> list[Given]:
+    """In a column such as `success`, 0 and 1 mean no and yes on any scale."""
+    numbers = [number for row in given if (number := _number(row.value)) is not None]
+    on_scale = all(map(is_on_scale, numbers))
+    if success_at is None and not on_scale:
+        raise EnvrigError(
+            f"{path}: its numbers go from {min(numbers):g} to {max(numbers):g}, not from 0 to 1. {ADVICE}."
+        )
+    scaled = column in ("reward", "score") or not on_scale
+    return [row._replace(success_at=success_at) for row in given] if scaled else given
+
+
+def _number(value: str) -> float | None:
+    with suppress(ValueError):
+        # A comma is a decimal one, but for 1,000, which may be either.
+        if not re.fullmatch(r"-?[1-9]\d{0,2},\d{3}", value) and math.isfinite(number := float(value.replace(",", "."))):
+            return number
+    return None
 
 
 def _given(place: str, names: list[str], row: list[str], column: str) -> Given:
@@ -91,7 +103,7 @@ def matched(
         try:
             if row.value:
                 episode_id = _episode_of(row, tasks, of_task, met)
-                verdict = _verdict(episode_id, row.value)
+                verdict = _verdict(episode_id, row.value, row.success_at)
                 if row.episode_id or episode_id not in faulted:
                     claims[episode_id].append((row.place, verdict))
         except EnvrigError as error:
@@ -115,13 +127,11 @@ def _episode_of(row: Given, tasks: Mapping[str, str], of_task: Mapping[str, list
     return found[0]
 
 
-def _verdict(episode_id: str, value: str) -> VerdictRow:
+def _verdict(episode_id: str, value: str, success_at: float | None) -> VerdictRow:
     for outcome, words in _WORDS.items():
         if value.lower() in words.split():
             error = "marked as an error in a file of verdicts" if outcome == "error" else None
             return VerdictRow(episode_id, outcome, _SCORES.get(outcome), error)
-    # Between 0 and 1, a comma can only be a decimal one.
-    with suppress(ValueError):
-        if 0 <= (score := float(value.replace(",", "."))) <= 1:
-            return VerdictRow(episode_id, "success" if math.isclose(score, 1) else "failure", score)
-    raise EnvrigError(f"{value!r:.80} is no verdict. Write success, failure, error, unknown or a number from 0 to 1")
+    if verdict := by_reward(_number(value), success_at):
+        return VerdictRow(episode_id, "success" if verdict.success else "failure", verdict.score)
+    raise EnvrigError(f"{value!r:.80} is no verdict. Write success, failure, error, unknown or a number")

@@ -25,20 +25,43 @@ def open_store(path: Path, others: Mapping[str, Path] | None = None) -> Iterator
         raise EnvrigError(f"there is no store at {path}. `envrig run` writes one as it ends; or name one with --store.")
     try:
         with duckdb.connect(path, read_only=True, config=OFFLINE) as store:
-            _refuse_newer(store, "store_format", path)
+            require_our_format(store, path)
             for name, other in (others or {}).items():
                 alias = name.replace('"', '""')
                 store.execute(f'ATTACH {duckdb.ConstantExpression(str(other))} AS "{alias}" (READ_ONLY)')
-                _refuse_newer(store, f'"{alias}".main.store_format', other)
+                require_our_format(store, other, f'"{alias}".main.store_format')
             yield store
     except duckdb.Error as error:
-        raise EnvrigError(f"{path}: {error}") from error
+        raise explained(error, path) from error
 
 
-def _refuse_newer(store: duckdb.DuckDBPyConnection, table: str, path: Path) -> None:
-    [(version,)] = store.execute(f"SELECT max(version) FROM {table}").fetchall()
+def require_our_format(store: duckdb.DuckDBPyConnection, path: Path, table: str = "store_format") -> None:
+    try:
+        [(version,)] = store.execute(f"SELECT max(version) FROM {table}").fetchall()
+    except (duckdb.CatalogException, duckdb.BinderException):
+        version = None
+    if not isinstance(version, int):
+        raise _no_store(path)
     if version > FORMAT_VERSION:
         raise EnvrigError(f"the store {path} has format {version}, from a newer envrig. Upgrade envrig.")
+
+
+def explained(error: duckdb.Error, path: Path) -> EnvrigError:
+    if "WAL does not match" in str(error):
+        return stray_writes(path)
+    if "not a valid DuckDB database" in str(error) or "Cannot launch in-memory" in str(error):
+        return _no_store(path)
+    return EnvrigError(f"{path}: {error}")
+
+
+def stray_writes(path: Path) -> EnvrigError:
+    return EnvrigError(
+        f"{path}.wal holds what a DuckDB client wrote to an earlier store. Close the client, and move that file away."
+    )
+
+
+def _no_store(path: Path) -> EnvrigError:
+    return EnvrigError(f"{path} is no store of envrig's, or is damaged. Move it away, or name another with --store.")
 
 
 def last_round_in(path: Path) -> int:

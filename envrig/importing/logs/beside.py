@@ -11,7 +11,7 @@ from envrig.core.interface import Verdict
 from envrig.core.records import Ending
 from envrig.errors import EnvrigError
 from envrig.importing.logs.messages import Part, at
-from envrig.importing.logs.transcript import Transcript, by_reward
+from envrig.importing.logs.transcript import Transcript
 from envrig.store.formats import printable
 from envrig.textfiles import read_json, read_text
 
@@ -59,7 +59,7 @@ def add_trial_result(file: Path, transcript: Transcript) -> None:
     trial = _read_or(result, _Trial, _Trial()) if result.is_file() else _Trial()
     if trial.reward is None and reward.is_file() and read_text(reward).strip():
         trial.reward = read_json(reward, float)
-    transcript.named, transcript.verdict = trial.task_name, by_reward(trial.reward)
+    transcript.named, transcript.reward = trial.task_name, trial.reward
     transcript.ending = _LIMITS.get(trial.exception)
     if trial.exception and trial.exception not in _LIMITS:
         transcript.error = f"{trial.exception}: {trial.message}"

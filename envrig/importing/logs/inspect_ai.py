@@ -1,5 +1,6 @@
 """Inspect's evaluation logs. An episode is one sample in one epoch."""
 
+import math
 from pathlib import Path
 from typing import Any
 
@@ -54,10 +55,12 @@ def read(record: dict[str, Any], file: Path) -> Transcript:
     sample = _Sample.model_validate(
         record | {"messages": _resolved(record.get("messages", []), record.get("attachments"))}
     )
+    score = next((each.value for each in (sample.scores or {}).values()), None)
     transcript = Transcript(
         sample.id,
         (sample.uuid, sample.epoch),
-        verdict=next((_verdict(score.value) for score in (sample.scores or {}).values()), None),
+        verdict=_verdict(score),
+        reward=_number(score),
         error=sample.error,
         ending="done" if sample.limit is None else "time" if sample.limit in ("time", "working") else "steps",
         tokens=sum(usage.total_tokens for usage in sample.model_usage.values()),
@@ -86,9 +89,13 @@ def _resolved(value: Any, attachments: Any) -> Any:
 
 
 def _verdict(value: Any) -> Verdict | None:
-    """None for a score that is not on a scale from 0 to 1, such as several values, a rating out of 10, or NaN."""
+    """Of a score that is a letter or a word, and so on no scale."""
+    return by_reward(_VALUES.get(str(value).lower())) if isinstance(value, str | bool) else None
+
+
+def _number(value: Any) -> float | None:
+    """None for a score such as several values, or NaN."""
     try:
-        reward = _VALUES[value.lower()] if isinstance(value, str) and value.lower() in _VALUES else float(value)
+        return float(value) if math.isfinite(float(value)) else None
     except (TypeError, ValueError, OverflowError):
         return None
-    return by_reward(reward) if 0 <= reward <= 1 else None

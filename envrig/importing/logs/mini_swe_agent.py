@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from envrig.core.records import Ending
+from envrig.importing.folders import plain_name
 from envrig.importing.logs.beside import resolved
 from envrig.importing.logs.messages import Message, Part, at
 from envrig.importing.logs.transcript import Transcript, shell_call, text_of
@@ -57,7 +58,8 @@ def recognises(record: dict[str, Any]) -> bool:
 def read(record: dict[str, Any], file: Path) -> Transcript:
     run = _Trajectory.model_validate(record)
     status = run.exit_status or None
-    named = file.name.removesuffix(".traj.json") if file.name.endswith(".traj.json") else None
+    name = plain_name(file).name
+    named = name.removesuffix(".traj.json") if name.endswith(".traj.json") else None
     transcript = Transcript(run.instance_id, named=named, ending=_ENDINGS.get(status))
     transcript.verdict = resolved(file, run.instance_id or named)
     transcript.error = None if status in _ENDINGS else ": ".join(filter(None, (status, run.exception)))

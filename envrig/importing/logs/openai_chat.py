@@ -5,7 +5,7 @@ from typing import Any
 
 from envrig.core.interface import Verdict
 from envrig.importing.logs.messages import Message, Part, TaskId, at, with_messages
-from envrig.importing.logs.transcript import Transcript, by_reward, text_of
+from envrig.importing.logs.transcript import Transcript, text_of
 
 
 class Envelope(Part):
@@ -13,6 +13,7 @@ class Envelope(Part):
 
     task_id: TaskId | None = at("task_id", "instance_id", "metadata.task_id", "id", "custom_id", default=None)
     id: str | None = None
+    custom_id: Any = None
     trial: Any = at("trial", "attempt", "epoch", "rollout_index", "_ng_rollout_index", default=None)
     reward: float | None = at("reward", "metadata.reward", default=None)
     success: bool | None = at("success", "resolved", "metadata.success", default=None)
@@ -22,13 +23,21 @@ class Envelope(Part):
     tokens: int | None = at("usage.total_tokens", "response.usage.total_tokens", default=None)
 
     def empty_transcript(self) -> Transcript:
-        verdict = by_reward(self.reward)
+        verdict = None
         if self.success is not None:
             verdict = Verdict(self.success, self.success if self.reward is None else self.reward)
-        fault = self.fault or (None if verdict else self.error)
+        fault = self.fault or (self.error if verdict is None and self.reward is None else None)
         error = text_of(fault) if fault else None
         task_id = None if self.api_object and self.task_id == self.id else self.task_id  # the API's id is one reply's
-        return Transcript(task_id, (self.id, self.trial), verdict=verdict, error=error, tokens=self.tokens or 0)
+        return Transcript(
+            task_id,
+            (self.id, self.trial),
+            verdict=verdict,
+            reward=self.reward,
+            error=error,
+            conversation=(None if task_id in (self.id, self.custom_id) else task_id, self.trial),
+            tokens=self.tokens or 0,
+        )
 
 
 class _Choice(Part):
@@ -47,4 +56,10 @@ def recognises(record: dict[str, Any]) -> bool:
 
 def read(record: dict[str, Any], file: Path) -> Transcript:
     chat = _Chat.model_validate(record)
-    return with_messages(chat.empty_transcript(), [*chat.messages, *(choice.message for choice in chat.choices[:1])])
+    transcript = with_messages(chat.empty_transcript(), chat.messages)
+    # A whole conversation may name its model too, but ends in a reply.
+    if record.keys() & {"request", "response", "choices"} or (
+        "model" in record and chat.messages[-1].role != "assistant"
+    ):
+        transcript.sent = len(transcript.turns)
+    return with_messages(transcript, (choice.message for choice in chat.choices[:1]))

@@ -46,7 +46,9 @@ def read(record: dict[str, Any], file: Path) -> Transcript:
     asked = [_Item(role="user", content=rollout.input)] if isinstance(rollout.input, str) else rollout.input
     prose: list[str] = []
     transcript.counted = 0
-    for item in (*asked, *rollout.output):
+    for number, item in enumerate((*asked, *rollout.output)):
+        if number == len(asked):
+            transcript.sent = len(transcript.turns)
         if item.role == "assistant":
             prose.append(text_of(item.content))
         elif item.type.endswith("_call"):
@@ -62,6 +64,8 @@ def read(record: dict[str, Any], file: Path) -> Transcript:
             (transcript.user if item.role == "user" else transcript.system)(text_of(item.content))
     if prose:
         transcript.agent("\n".join(prose), [])
+    if transcript.sent is None and asked[-1:] and asked[-1].role != "assistant":
+        transcript.sent = len(transcript.turns)
     return transcript
 
 

@@ -7,6 +7,7 @@ from typing import Any
 from pydantic import Field
 
 from envrig.core.records import Ending
+from envrig.importing.folders import plain_name
 from envrig.importing.logs.beside import resolved
 from envrig.importing.logs.messages import Message, Part, at
 from envrig.importing.logs.transcript import Transcript, shell_call, text_of
@@ -62,7 +63,7 @@ def read(record: dict[str, Any], file: Path) -> Transcript:
     run = _Trajectory.model_validate(record)
     # Whatever stops it, it hands in what it has, and then says `submitted (REASON)`.
     reason = re.sub(r"submitted \((.*)\)", r"\1", run.exit_status) if run.exit_status else None
-    named = file.stem if file.suffix == ".traj" else None
+    named = plain_name(file).stem if plain_name(file).suffix == ".traj" else None
     transcript = Transcript(
         run.task_id,
         named=named,

@@ -6,7 +6,7 @@ from typing import Any
 
 from envrig.core.records import Ending
 from envrig.importing.logs.messages import Message, Part, TaskId, at, with_messages
-from envrig.importing.logs.transcript import Transcript, by_reward
+from envrig.importing.logs.transcript import Transcript
 
 _ENDINGS: dict[str | None, Ending] = {
     "user_stop": "done",
@@ -63,7 +63,7 @@ def read(record: dict[str, Any], file: Path) -> Transcript:
     transcript = Transcript(
         run.task_id,
         (run.id, run.trial),
-        verdict=by_reward(run.reward),
+        reward=run.reward,
         error=run.termination_reason if run.termination_reason in _FAULTS else run.error,
         ending=_ENDINGS.get(run.termination_reason),
         tokens=sum((message.prompt_tokens or 0) + (message.completion_tokens or 0) for message in own),

@@ -4,7 +4,7 @@ import hashlib
 import re
 from dataclasses import dataclass, field
 from itertools import chain, islice
-from typing import Any
+from typing import Any, NamedTuple
 
 from pydantic_core import from_json, to_json
 
@@ -15,6 +15,8 @@ from envrig.identity import digest
 from envrig.method.rows import EpisodeRow, episode_row
 
 SAY = "say"
+_ROUNDING = 1e-6
+_MOST_TURNS_OF_A_REPLY = 16
 _MOST_WAITING = 100  # how many calls back a late result is looked for
 
 
@@ -28,6 +30,13 @@ class Call:
     failed: bool | None = None
 
 
+class Request(NamedTuple):
+    """Hashes of a conversation up to a reply: its last, and the latest of those that the request itself held."""
+
+    end: int
+    earlier_ends: list[int]
+
+
 @dataclass(slots=True)
 class Transcript:
     """Filled in the order of the log.
@@ -36,17 +45,23 @@ class Transcript:
         task_id: The log's own id for the task.
         attempt: What tells two runs apart that said the same, such as the number of a trial.
         named: The task's id by the file's name, where the log has none. It is no part of the episode's id.
+        reward: Gives the verdict, where the log has only this number.
         error: A fault of the provider or the harness. It overrules a verdict.
         counted: The number of steps, in a format where that is not the number of turns.
+        sent: In the record of one request to a model, how many of the turns were in the request.
+        conversation: What all requests of its conversation have in common, besides their start.
     """
 
     task_id: object = None
     attempt: object = None
     named: str | None = None
     verdict: Verdict | None = None
+    reward: float | None = None
     error: str | None = None
     ending: Ending | None = None
     counted: int | None = None
+    sent: int | None = None
+    conversation: object = None
     tokens: int = 0
     seconds: float = 0.0
     instructions: list[str] = field(default_factory=list)
@@ -91,7 +106,18 @@ class Transcript:
         call.result = text if call.result is None else f"{call.result}\n\n{speaker}: {text}"
         call.failed = failed or call.failed
 
-    def episode(self) -> Episode:
+    def request(self) -> Request | None:
+        if self.sent is None:
+            return None
+        so_far = hash(to_json([self.conversation, self.instructions, self.goal]))
+        ends = [so_far]
+        for prose, calls in self.turns:
+            ends.append(hash((so_far, prose, to_json([call.action for call in calls]))))
+            so_far = hash((ends[-1], *(call.result for call in calls)))
+        held = ends[: min(self.sent + 1, len(self.turns))]
+        return Request(ends[-1], held[::-1][:_MOST_TURNS_OF_A_REPLY])
+
+    def episode(self, success_at: float | None = None) -> Episode:
         if abs(self.tokens) >= 2**63:
             raise ValueError("its count of tokens is too large to be true")
         steps = tuple(
@@ -107,7 +133,7 @@ class Transcript:
             goal=goal,
             opening=Step(env_observation=Observation(instructions)) if instructions else None,
             steps=steps,
-            verdict=None if self.error else self.verdict,
+            verdict=None if self.error else self.verdict or by_reward(self.reward, success_at),
             error=self.error,
             seconds=self.seconds,
             id=hashlib.sha256(content).hexdigest()[:20],
@@ -163,6 +189,15 @@ def _text_of_part(part: dict[str, Any]) -> str:
     return f"[{kind}]" if re.search("image|audio|video|file|document|blob|uri", kind) else to_json(part).decode()
 
 
-def by_reward(reward: float | None) -> Verdict | None:
-    """A reward of 1 is a win, and anything less a loss."""
-    return None if reward is None else Verdict(reward >= 1 - 1e-6, reward)
+def is_speech(step: Step) -> bool:
+    """Whether it is a log's reply with no call in it. A real tool `say` does not carry the reply's own text."""
+    return step.action is not None and step.action.name == SAY and step.action.args == {"text": step.message or ""}
+
+
+def is_on_scale(reward: float) -> bool:
+    return -_ROUNDING <= reward <= 1 + _ROUNDING
+
+
+def by_reward(reward: float | None, success_at: float | None = None) -> Verdict | None:
+    least = 1 if success_at is None else success_at
+    return None if reward is None else Verdict(reward >= least - _ROUNDING, reward)
