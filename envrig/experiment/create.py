@@ -1,5 +1,8 @@
 """Make a new experiment folder."""
 
+import os
+import re
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from envrig.errors import EnvrigError
@@ -24,7 +27,7 @@ def create_experiment(folder: Path, preset: Preset) -> None:
     for file in sorted((here / preset.example).rglob("*")) if preset.example else ():
         if file.is_file() and "__pycache__" not in file.parts:
             copies[file.relative_to(here / preset.example).as_posix()] = file
-    if taken := [name for name in (*copies, "prompts", ".dvc", ".git") if (folder / name).exists()]:
+    if taken := _in_the_way(folder, [*copies, "prompts", ".dvc", ".git", "dvc.lock", *_stage_outputs(copies)]):
         raise EnvrigError(f"{folder} already has {', '.join(taken)}. Name a new or empty folder.")
     folder.mkdir(parents=True, exist_ok=True)
     call("git", "init", folder=folder)
@@ -45,3 +48,19 @@ def create_experiment(folder: Path, preset: Preset) -> None:
         written.append(str(layout.PROMPTS))
     call("git", "add", "--force", *written, folder=folder)
     call("git", "commit", "--message", "Start an envrig experiment", folder=folder, committing=True)
+
+
+def _stage_outputs(copies: Mapping[str, Path]) -> list[str]:
+    """The first run would replace whatever has one of these names."""
+    found = set(re.findall(r"- (data/[\w./]+)", copies["dvc.yaml"].read_text(encoding="utf-8")))
+    return sorted(name for name in found if Path(name).parent.as_posix() not in found)
+
+
+def _in_the_way(folder: Path, names: Sequence[str]) -> list[str]:
+    """Also a link that leads nowhere, and a file where a folder is needed."""
+    above = sorted({parent.as_posix() for name in names for parent in Path(name).parents[:-1]})
+    return [
+        name
+        for name in (*names, *(each for each in above if not (folder / each).is_dir()))
+        if os.path.lexists(folder / name)
+    ]

@@ -1,9 +1,14 @@
 """Run the pipeline, and keep each finished run as a DVC experiment."""
 
+import hashlib
 import os
 import re
+import shutil
 import subprocess
 import sys
+import tempfile
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 from envrig.errors import EnvrigError, suggest
@@ -15,6 +20,7 @@ from envrig.experiment.tools import DVC, call, tool_environment
 QUIET_REPORT = "ENVRIG_QUIET_REPORT"
 # A run's name is also its catalogue in SQL, where these are taken.
 _RESERVED = ("envrig", "main", "memory", "system", "temp")
+_LOCK = Path("dvc.lock")
 
 
 def reproduce() -> None:
@@ -39,6 +45,7 @@ def saved_runs() -> dict[str, str]:
 def choose_name(wanted: str | None, stem: str = "run") -> str:
     """Settled before the run, so that a bad name costs nothing."""
     taken = {name.lower() for name in saved_runs()}
+    _head()
     if wanted is None:
         numbers = [int(match[1]) for name in taken if (match := re.fullmatch(rf"{stem}(\d+)", name))]
         return f"{stem}{max(numbers, default=0) + 1}"
@@ -50,23 +57,73 @@ def choose_name(wanted: str | None, stem: str = "run") -> str:
 
 
 def save_run(name: str) -> None:
-    """With the files that decide a result, even where the user has not added them to git."""
-    inputs = (layout.reviews_path(), layout.promotions_folder(), layout.PROMPTS)
-    included = [f"--include-untracked={path}" for path in inputs if path.exists()]
-    call(*DVC, "exp", "save", "--name", name, *included, committing=True)
+    """As `dvc exp save` would, but without its stash and reset: the user's files and index are only read."""
+    _cache_store()
+    head = _head()
+    message = f"envrig: keep {name}"
+    commit = call("git", "commit-tree", "--no-gpg-sign", "-p", head, "-m", message, _working_tree(), committing=True)
+    call("git", "update-ref", f"refs/exps/{head[:2]}/{head[2:]}/{name}", commit.strip(), "")
+    _push_if_asked(name)
+
+
+def _head() -> str:
+    try:
+        return call("git", "rev-parse", "--verify", "HEAD").strip()
+    except EnvrigError as error:
+        raise EnvrigError("runs are kept beside a git commit, and there is none here. Commit once first.") from error
+
+
+def _cache_store() -> None:
+    """The gate writes to the store after its stage has ended, and so dvc.lock may name an older one."""
+    with layout.STORE.open("rb") as stream:
+        checksum = hashlib.file_digest(stream, lambda: hashlib.md5(usedforsecurity=False)).hexdigest()
+    if not (_LOCK.exists() and checksum in _LOCK.read_text(encoding="utf-8")):
+        call(*DVC, "commit", "--force", "--no-relink", str(layout.STORE))
+
+
+def _working_tree() -> str:
+    """The files that git tracks as they are now, and of the others only those that decide a result."""
+    banks = layout.promotions_folder() / "banks"
+    decisive = [_LOCK, layout.PARAMS, layout.PIPELINE, layout.reviews_path(), layout.PROMPTS / "*.jinja"]
+    decisive += [banks.with_name("decisions.json"), banks.with_name("current")]
+    decisive += [banks / "*" / name for name in ("SKILL.md", "envrig.json", "prompt.txt")]
+    unless_ignored = [".gitignore", ".dvcignore", ".dvc/config", ".dvc/.gitignore", banks, f":!{banks}/*/.*"]
+    with tempfile.TemporaryDirectory() as scratch:
+        git = partial(call, "git", index=(index := Path(scratch) / "index"))
+        with suppress(FileNotFoundError):  # with its time, by which git tells whether a file may have changed
+            shutil.copy2(call("git", "rev-parse", "--git-path", "index").removesuffix("\n"), index)
+        git("add", "--update", ":/")
+        untracked = git("ls-files", "-z", "--others", "--", *map(str, decisive))
+        untracked += git("ls-files", "-z", "--others", "--exclude-standard", "--", *map(str, unless_ignored))
+        git("update-index", "--add", "-z", "--stdin", given=untracked)
+        return git("write-tree").strip()
+
+
+def _push_if_asked(name: str) -> None:
+    """DVC's `exp.auto_push`. The run is kept by now, so a remote that is down is no failure."""
+    from dvc.config import Config
+    from dvc.utils import env2bool
+
+    wanted = Config.from_cwd().get("exp", {})
+    if env2bool("DVC_EXP_AUTO_PUSH", wanted.get("auto_push", False)):
+        try:
+            call(*DVC, "exp", "push", os.environ.get("DVC_EXP_GIT_REMOTE", wanted.get("git_remote", "origin")), name)
+        except EnvrigError as error:
+            print(f"envrig: {name} is kept, but was not pushed: {error}", file=sys.stderr)
 
 
 def fetch_store(name: str, into: Path) -> Path:
     """Copy a saved run's store out of DVC's cache, or its remote."""
-    from dvc.api import DVCFileSystem
     from dvc.exceptions import DvcException
+    from dvc.repo import Repo
 
     runs = saved_runs()
     if name not in runs:
         raise EnvrigError(f"there is no run named '{name}'. {suggest(name, runs)}")
     target = into / f"{runs[name]}.duckdb"
     try:
-        DVCFileSystem(str(Path.cwd()), rev=runs[name]).get_file(layout.STORE.as_posix(), str(target))
+        with Repo() as repo, repo.switch(runs[name]):  # `Repo(rev=...)` finds no experiment in a subfolder
+            repo.dvcfs.get_file(layout.STORE.as_posix(), str(target))
     except (DvcException, OSError) as error:
         raise EnvrigError(f"the store of '{name}' is not in DVC's cache. Try `dvc exp pull origin {name}`.") from error
     return target

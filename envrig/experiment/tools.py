@@ -17,17 +17,27 @@ def tool_environment() -> dict[str, str]:
     return {"DVC_NO_ANALYTICS": "1", **os.environ, "PATH": path}
 
 
-def call(*command: str, folder: Path = Path(), committing: bool = False) -> str:
-    """Run a command, and return its output. One that commits gets a stand-in identity where git has none."""
-    variables = tool_environment()
+def call(
+    *command: str, folder: Path = Path(), committing: bool = False, index: Path | None = None, given: str = ""
+) -> str:
+    """Run a command, and return its output.
+
+    Args:
+        *command: Its words.
+        folder: Where it runs.
+        committing: Whether it needs a stand-in identity where git has none.
+        index: For git to use in place of the user's.
+        given: Its input.
+    """
+    variables = tool_environment() | ({"GIT_INDEX_FILE": str(index)} if index else {})
     try:
         for field, value in _STAND_IN.items() if committing else ():
             if subprocess.run(["git", "config", f"user.{field}"], cwd=folder, capture_output=True).returncode:
                 variables = {f"GIT_AUTHOR_{field}": value, f"GIT_COMMITTER_{field}": value} | variables
-        done = subprocess.run(command, cwd=folder, env=variables, capture_output=True, text=True)
+        done = subprocess.run(command, cwd=folder, env=variables, input=os.fsencode(given), capture_output=True)
     except FileNotFoundError as error:
         raise EnvrigError(f"{error.filename} is not installed, and experiments need it.") from error
     if done.returncode:
         shown = " ".join(command).replace(" ".join(DVC), "dvc")
-        raise EnvrigError(f"`{shown}` failed: {done.stderr.strip() or done.stdout.strip()}")
-    return done.stdout
+        raise EnvrigError(f"`{shown}` failed: {os.fsdecode(done.stderr.strip() or done.stdout.strip())}")
+    return os.fsdecode(done.stdout)
