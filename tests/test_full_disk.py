@@ -39,6 +39,7 @@ def outcome(env, command):
     ("command", "expected"),
     [
         (f"{SHOUT}; touch done", "error"),
+        ("touch done; false", "error"),
         ("true", "error"),
         ("touch done", "success"),
         (f"head -c 6000000 /dev/urandom > big; {SHOUT}", "failure"),

@@ -51,6 +51,6 @@ class Login:
         valid = (each for each in self.cookies if not 0 <= each["expires"] < time.time())
         header = "; ".join(f"{each['name']}={each['value']}" for each in valid)
         try:
-            return httpx2.get(url, headers={"Cookie": header.encode()}, timeout=_SECONDS, trust_env=False)
+            return httpx2.get(url, headers={b"Cookie": header.encode()}, timeout=_SECONDS, trust_env=False)
         except httpx2.HTTPError as error:
             raise EnvrigError(f"{self.site} does not answer at {url} ({type(error).__name__}).") from None

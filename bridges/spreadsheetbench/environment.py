@@ -114,7 +114,7 @@ class SpreadsheetBench(WorkspaceEnvironment):
             return _output_in(self._open) or case.given.read_bytes()
         with self._holding(case) as workspace:
             for command in self._commands:
-                if workspace.run(command, self.command_seconds).may_lack_room:
+                if workspace.run(command, self.command_seconds).tells_of_no_room:
                     workspace.require_room(beside=self._open)
             return _output_in(workspace) or case.given.read_bytes()
 

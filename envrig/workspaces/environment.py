@@ -108,7 +108,7 @@ class WorkspaceEnvironment(ToolEnvironment):
         result = workspace.run(command, self.command_seconds, user=user)
         if not Staged.acting.get():
             self._agents_seconds += time.monotonic() - started
-        if result.may_lack_room:
+        if result.tells_of_no_room:
             workspace.require_room()
         self._last = {
             "commands": self._last["commands"] + 1,

@@ -63,6 +63,8 @@ class LocalFolder(Workspace):
             if flooded or code is None:
                 self.end_processes()
             printed = os.pread(output.fileno(), MOST_OUTPUT_BYTES, 0)
+        if code != 0:
+            self.require_room()  # its words about a full disk would have found no room either
         if flooded or code is None:
             return CommandResult(printed, None, "output" if flooded else "time")
         return CommandResult(printed, code if code >= 0 else 128 - code)

@@ -51,9 +51,8 @@ class CommandResult:
         return self.output.decode(errors="replace").replace("\0", "\ufffd")
 
     @property
-    def may_lack_room(self) -> bool:
-        """It failed, or it tells of a full disk."""
-        return self.exit_code != 0 or any(words in self.output for words in _NO_ROOM)
+    def tells_of_no_room(self) -> bool:
+        return any(words in self.output for words in _NO_ROOM)
 
 
 class Workspace(ABC):
