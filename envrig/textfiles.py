@@ -4,6 +4,7 @@ import shutil
 from collections.abc import Iterator
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from types import GenericAlias
 from typing import TypeVar
 
 from pydantic import BaseModel, TypeAdapter, ValidationError
@@ -67,8 +68,14 @@ def move_over(draft: Path, path: Path) -> None:
 
 
 def read_json_lines(path: Path, kind: type[_Record]) -> Iterator[_Record]:
-    adapter = TypeAdapter(kind)
-    for number, line in enumerate(read_text(path).split("\n"), start=1):
+    """An object to a line, or else one array of them."""
+    adapter, text = TypeAdapter(kind), read_text(path)
+    if text.lstrip().startswith("["):
+        yield from _parsed(text, TypeAdapter(GenericAlias(list, kind)), str(path))
+        return
+    for number, line in enumerate(text.split("\n"), start=1):
+        if line.strip() == "{":
+            raise EnvrigError(f"{path}, line {number}: put each object on one line, or all of them in one [array].")
         if line.strip():
             yield _parsed(line, adapter, f"{path}, line {number}")
 

@@ -148,7 +148,7 @@ def test_a_bank_reads_back_as_it_was_written_and_takes_an_edit(tmp_path):
     [
         ("Just words.", "between two lines of ---"),
         ("---\nname: a\n---\nDo.", "needs a description"),
-        ("---\ndescription: when: this\n---\n", "Quote a text that has a colon"),
+        ("---\ndescription: a\ndescription: b\n---\n", "two descriptions"),
     ],
 )
 def test_a_faulty_skill_file_is_named(tmp_path, text, message):

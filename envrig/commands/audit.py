@@ -12,6 +12,7 @@ from envrig.errors import EnvrigError
 from envrig.experiment.setup import Setup
 from envrig.gating.audit import Effect, audit
 from envrig.outputs import Content, check_outputs, write_outputs
+from envrig.store.bank_files import files_under
 from envrig.store.banks import PROMPT_FILE, bank_prompt, skill_folders
 from envrig.store.formats import print_table
 from envrig.store.query import Answer
@@ -43,7 +44,7 @@ def audit_bank(setup: Setup, given: Path | None, output: Path, estimate: bool) -
             output / file.relative_to(folder): file
             for place, skill_id, _ in found
             if skill_id in kept
-            for file in place.rglob("*")
+            for file in files_under(place)
             if file.is_file()
         }
         files: dict[Path, Content] = {copy: file.read_bytes() for copy, file in copies.items()}

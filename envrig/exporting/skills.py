@@ -7,7 +7,8 @@ from pathlib import Path
 
 from envrig.core.skill import Skill
 from envrig.errors import EnvrigError
-from envrig.store.banks import SKILL_FILE, write_bank
+from envrig.store.bank_files import SKILL_FILE
+from envrig.store.banks import write_bank
 from envrig.store.query import open_store
 
 _BANKED = "SELECT *, if(seed IS NULL, 'logs', arm) AS bank FROM skills"

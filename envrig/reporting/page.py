@@ -24,7 +24,7 @@ from envrig.reporting.cluster_map import cluster_map, colour_of
 from envrig.reporting.selection import SAMPLE_SEED, Row, rows, select
 from envrig.reporting.trajectories import clipped, read_episodes
 from envrig.store import summary
-from envrig.store.formats import printable
+from envrig.store.formats import plain_text
 from envrig.store.query import open_store
 from envrig.store.results import is_scripted
 
@@ -122,7 +122,7 @@ def _jinja() -> jinja2.Environment:
 
 def _readable(value: object) -> object:
     if isinstance(value, str) and not isinstance(value, Markup):
-        return printable(value.replace("\r\n", "\n"))
+        return plain_text(value)
     return "" if value is None else value
 
 

@@ -9,7 +9,6 @@ from typing import Any
 
 from pydantic import BaseModel
 from ruamel.yaml import YAML
-from ruamel.yaml.error import YAMLError
 from slugify import slugify
 
 from envrig.core.skill import Skill
@@ -18,11 +17,13 @@ from envrig.identity import digest
 from envrig.llm.templates import quoted
 from envrig.masking import masked
 from envrig.outputs import write_folder
-from envrig.store.formats import printable
-from envrig.textfiles import lookalike_hint, read_text, read_versioned
+from envrig.store.bank_files import SKILL_FILE, skill_files
+from envrig.store.formats import plain_text
+from envrig.store.front_matter import front_value
+from envrig.textfiles import read_text, read_versioned
 
 FORMAT_VERSION = 1
-PROMPT_FILE, SKILL_FILE, _OUR_FILE = "prompt.txt", "SKILL.md", "envrig.json"
+PROMPT_FILE, _OUR_FILE = "prompt.txt", "envrig.json"
 _MOST_BYTES = 1_000_000
 _MAX_NAME, _MAX_DESCRIPTION = 64, 1024  # the format's limits
 _NAME_DIGEST = 8
@@ -57,7 +58,7 @@ def write_bank(folder: Path, skills: Mapping[str, Skill], source: object = None)
 def bank_prompt(skills: Mapping[str, Skill]) -> str:
     listed = "\n".join(f"- {skill.title} (when: {skill.when}) {skill.content}" for skill in skills.values())
     advice = "Skills from earlier tasks. They are advice: use one where it fits, and pass over the rest."
-    return f"{advice}\n{quoted(_plain(listed))}\n"
+    return f"{advice}\n{quoted(plain_text(listed))}\n"
 
 
 def read_bank(folder: Path) -> dict[str, Skill]:
@@ -66,30 +67,25 @@ def read_bank(folder: Path) -> dict[str, Skill]:
 
 
 def skill_folders(folder: Path) -> list[tuple[Path, str, Skill]]:
-    """Each skill's folder, id and content. For a user's own skill, the id is the folder's name."""
-    files = sorted(folder.glob(f"*/{SKILL_FILE}"))
-    if not files:
+    """Each skill's folder, id and content. For a user's own skill, the id is the folder's path in the bank."""
+    if not (files := skill_files(folder)):
         raise EnvrigError(f"{folder} holds no skills. Name a folder that has a folder with {SKILL_FILE} for each.")
-    found = [(file.parent, *_read_skill(file)) for file in files]
+    found = [(file.parent, *_read_skill(file, folder)) for file in files]
     if len({skill_id for _, skill_id, _ in found}) < len(found):
         raise EnvrigError(f"two skills in {folder} have the same skill_id. Change one, in its {_OUR_FILE}.")
     return sorted(found, key=lambda entry: (-entry[2].support, entry[2].fingerprint))
 
 
-def _read_skill(file: Path) -> tuple[str, Skill]:
+def _read_skill(file: Path, bank: Path) -> tuple[str, Skill]:
     if not (parts := _FRONT_MATTER.match(read_text(file, _MOST_BYTES))):
         raise EnvrigError(f"{file} must start with a name and a description, between two lines of ---.")
-    try:
-        front = YAML(typ="base", pure=True).load(parts[1])
-    except (YAMLError, RecursionError) as error:
-        problem = getattr(error, "problem", error)
-        advice = f"Quote a text that has a colon.{lookalike_hint(parts[1])}"
-        raise EnvrigError(f"{file}: its top is not valid YAML: {problem}. {advice}") from error
-    if not (isinstance(front, dict) and isinstance(description := front.get("description"), str) and description):
+    if len(re.findall(r"^description:", parts[1], re.MULTILINE)) > 1:
+        raise EnvrigError(f"{file} has two descriptions. Keep one.")
+    if not (when := front_value(parts[1], "description")):
         raise EnvrigError(f"{file} needs a description, which says when to use the skill.")
-    title, when, content = str(front.get("name") or file.parent.name), description.strip(), parts[2].strip()
+    title, content = front_value(parts[1], "name").partition(" # ")[0] or file.parent.name, parts[2].strip()
     if not (ours_file := file.with_name(_OUR_FILE)).exists():
-        return file.parent.name, Skill(title, when, content)
+        return file.parent.relative_to(bank).as_posix(), Skill(title, when, content)
     ours = read_versioned(ours_file, _Ours, FORMAT_VERSION)
     if content.startswith("# "):
         title, _, content = content.removeprefix("# ").partition("\n")
@@ -109,11 +105,7 @@ def _skill_file(name: str, skill: Skill) -> str:
     yaml, text = YAML(), io.StringIO()
     yaml.width = sys.maxsize
     yaml.dump({"name": name, "description": description[:_MAX_DESCRIPTION].rstrip()}, text)
-    return f"---\n{text.getvalue()}---\n\n# {title}\n\n{_plain(skill.content.strip())}\n"
-
-
-def _plain(text: str) -> str:
-    return printable(text.replace("\r\n", "\n"))
+    return f"---\n{text.getvalue()}---\n\n# {title}\n\n{plain_text(skill.content.strip())}\n"
 
 
 def _one_line(text: str) -> str:

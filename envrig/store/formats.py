@@ -11,7 +11,9 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from envrig.masking import Secrets
 from envrig.store.query import Answer
+from envrig.texts import map_texts
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
@@ -27,7 +29,7 @@ def plain_table(*headers: str) -> Table:
 
 
 def print_table(answer: Answer) -> None:
-    table = plain_table()
+    answer, table = _masked(answer), plain_table()
     for column in answer.columns:
         table.add_column(_cell(column), overflow="fold")
     for row in answer.rows:
@@ -36,16 +38,34 @@ def print_table(answer: Answer) -> None:
 
 
 def print_csv(answer: Answer) -> None:
-    writer = csv.writer(sys.stdout, lineterminator="\n")
+    answer, writer = _masked(answer), csv.writer(sys.stdout, lineterminator="\n")
     for row in (answer.columns, *answer.rows):
-        writer.writerow(f"'{v}" if isinstance(v, str) and v.startswith(_FORMULA_STARTS) else v for v in row)
+        writer.writerow(_csv_text(value) if isinstance(value, str) else value for value in row)
 
 
 def print_json(answer: Answer) -> None:
+    answer = _masked(answer)
     # Two columns may share a name, as after a join, but two keys may not.
     keys = [f"{name}:{at + 1}" if name in answer.columns[:at] else name for at, name in enumerate(answer.columns)]
     rows = [dict(zip(keys, row, strict=True)) for row in answer.rows]
     print(to_json(rows, indent=2, inf_nan_mode="null", bytes_mode="base64").decode())
+
+
+def _masked(answer: Answer) -> Answer:
+    """Imports and runs mask what they store, but a store may be older than that, or than a key's variable."""
+    texts: list[dict[str, str]] = []
+
+    def note(text: str, name: str) -> str:
+        texts.append({name: text})
+        return text
+
+    map_texts(answer, note)  # the texts alone, since a row may hold what is no JSON
+    return Secrets(texts).hide(answer)
+
+
+def _csv_text(text: str) -> str:
+    spelt_out = "\r\n".join(map(printable, text.split("\r\n")))
+    return f"'{spelt_out}" if text.startswith(_FORMULA_STARTS) else spelt_out
 
 
 def _cell(value: Any) -> Text:
@@ -58,3 +78,8 @@ def _cell(value: Any) -> Text:
 def printable(text: str) -> str:
     """With control characters spelt out, so that a text cannot steer the terminal."""
     return _CONTROL.sub(lambda match: repr(match[0])[1:-1], text)
+
+
+def plain_text(text: str) -> str:
+    """As `printable`, for a text whose lines may end as on Windows."""
+    return printable(text.replace("\r\n", "\n"))
