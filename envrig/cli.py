@@ -287,10 +287,11 @@ def skills(
     seed: Annotated[int | None, typer.Option(help="Default: the lowest.")] = None,
 ) -> None:
     """Write a bank as Agent Skills folders, and as one block for a prompt."""
+    from envrig.experiment.rejections import rejected_episodes
     from envrig.experiment.reviews import load_decisions
     from envrig.exporting.skills import write_skills
 
-    count = write_skills(store, folder, arm, seed, load_decisions(layout.reviews_path()))
+    count = write_skills(store, folder, arm, seed, load_decisions(layout.reviews_path()), rejected_episodes())
     print(f"Wrote {count} skills to {folder}.", file=sys.stderr)
 
 

@@ -8,6 +8,7 @@ from prefect import flow
 from prefect.client.schemas.objects import State
 from pydantic import NonNegativeFloat, NonNegativeInt
 
+from envrig.commands.withdraw import mend_start_banks, withdraw_rejected
 from envrig.experiment import layout
 from envrig.experiment.earlier import take_over_calls
 from envrig.experiment.params_file import load_params, set_params
@@ -43,8 +44,9 @@ def nightly(
 
 def _night(tokens: int | None, usd: float | None, agent_version: str | None) -> str | None:
     if agent_version is not None:
-        set_params(layout.PARAMS, [f"agent.version={json.dumps(agent_version)}"])
-    params, said = load_params(layout.PARAMS), {}
+        set_params(layout.PARAMS, [f"agent.version={json.dumps(agent_version, ensure_ascii=False)}"])
+    after_reviews = "\n".join([*withdraw_rejected(), *mend_start_banks()])
+    params, said = load_params(layout.PARAMS), {"After the reviews": after_reviews} if after_reviews else {}
     with closing(Journal(layout.journal_path())) as journal:
         take_over_calls(journal)
         allowance = Setup(params).budget.allowance(journal.spending(), tokens, usd)

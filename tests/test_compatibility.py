@@ -23,7 +23,7 @@ import envrig.testing
 from envrig import EnvrigError, Episode, Wrapper
 from envrig.cli import app
 from envrig.experiment.params_file import load_params
-from envrig.experiment.reviews import load_reviews
+from envrig.experiment.reviews import barred_episodes, load_reviews
 from envrig.exporting.skills import stored_bank
 from envrig.gating.promotions import Promotions
 from envrig.method.rows import EpisodeRow, SkillRow
@@ -81,9 +81,15 @@ def test_the_other_files_open(old):
     assert load_params(old / "params.yaml").rounds == 2
 
 
+def test_reviews_of_the_second_format_name_the_episodes_of_a_rejection():
+    assert barred_episodes(load_reviews(FORMATS / "2" / "reviews.json")) == {
+        "5f0c2b9e41d7a6c83b10": "271925cb2c244b3f28a5"
+    }
+
+
 def raise_version(file):
     if file.suffix == ".json":
-        file.write_text(json.dumps(json.loads(file.read_text()) | {"version": 2, "unheard_of": 1}))
+        file.write_text(json.dumps(json.loads(file.read_text()) | {"version": 99, "unheard_of": 1}))
     elif file.suffix == ".parquet":
         pl.read_parquet(file.read_bytes()).write_parquet(file, metadata={"envrig_format": "2"})
     elif file.suffix == ".sqlite":

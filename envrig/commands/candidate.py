@@ -7,24 +7,29 @@ from pathlib import Path
 
 from envrig.errors import EnvrigError
 from envrig.experiment import layout
-from envrig.experiment.reviews import load_decisions
+from envrig.experiment.rejections import refuse_if_rejected, rejected_episodes
 from envrig.experiment.setup import Setup
 from envrig.exporting.skills import write_skills
+from envrig.store.bank_files import copy_bank
 from envrig.store.banks import read_bank
 from envrig.store.query import last_round_in
 
 
 @contextmanager
 def bank_folder(setup: Setup, given: Path | None) -> Iterator[Path]:
-    """The user's folder, or else the experiment's latest bank, as it would be exported."""
+    """A copy of the user's folder, so that an edit cannot change what is measured, or else the latest bank."""
+    barred = rejected_episodes()
     with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(scratch) / "bank"
         if given is None:
             arm = "reshaped" if last_round_in(layout.STORE) else None
-            write_skills(layout.STORE, Path(scratch), arm, decisions=load_decisions(layout.reviews_path()))
-        if setup.roles["agent"].kind == "offline" and not any(
-            each.data for each in read_bank(given or Path(scratch)).values()
-        ):
+            write_skills(layout.STORE, folder, arm, barred=barred)
+        else:
+            read_bank(given)  # so that a fault is named in the user's own file
+            copy_bank(given, folder)
+            refuse_if_rejected(folder, barred, f"the bank {given}", "Mine it again with `envrig run`, and export that.")
+        if setup.roles["agent"].kind == "offline" and not any(each.data for each in read_bank(folder).values()):
             raise EnvrigError(
                 "the offline agent cannot read skills that are words alone. Set agent.kind to one that can."
             )
-        yield given or Path(scratch)
+        yield folder

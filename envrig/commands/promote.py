@@ -1,13 +1,10 @@
 """`envrig promote`: put a bank before the gate, or go back to the one before."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
-
-from filelock import FileLock
 
 from envrig.commands.candidate import bank_folder
 from envrig.commands.dev_bench import bench, dev_tasks, retrieved
+from envrig.commands.withdraw import locked_promotions, withdraw_rejected
 from envrig.core.measures import measured
 from envrig.core.records import Episode
 from envrig.errors import EnvrigError, LayerError
@@ -16,7 +13,6 @@ from envrig.experiment.setup import Setup
 from envrig.gating.gate import Evidence, Outcome, judge, too_few
 from envrig.gating.promotions import Decision, Promotions
 from envrig.store.banks import read_bank
-from envrig.store.build import refresh_promotions
 from envrig.store.query import last_round_in
 from envrig.textfiles import read_text
 
@@ -31,18 +27,23 @@ _HEADLINES = {
 
 def promote(setup: Setup, given: Path | None) -> Decision:
     """The record is not locked while the banks play, so that going back never has to wait."""
+    withdraw_rejected()
     rival = Promotions(layout.promotions_folder())
+    rival.require_own_link()
     with bank_folder(setup, given) as candidate:
         number = None if given else last_round_in(layout.STORE) or None
         outcome, reason, evidence = _judged(setup, rival.folder_of(rival.current) if rival.current else None, candidate)
-        with _promotions() as promotions:
-            if promotions.current != rival.current:
+        withdraw_rejected()
+        with locked_promotions() as promotions:
+            if wrapper_id := promotions.rejected_source(candidate):
+                outcome, reason = "rejected", f"the wrapper {wrapper_id} was rejected while the two played"
+            elif promotions.current != rival.current:
                 outcome, reason = "undecided", "the current bank changed while the two played. Try again"
             return promotions.record(candidate, number, outcome, reason, evidence)
 
 
 def go_back() -> Decision:
-    with _promotions() as promotions:
+    with locked_promotions() as promotions:
         return promotions.go_back()
 
 
@@ -58,14 +59,6 @@ def described(decision: Decision) -> str:
         lines += [f"  pairs left out for an error: {found.errors}"] if found.errors else []
     now = f"{decision.current}, in promotions/current" if decision.current else "none"
     return "\n".join([*lines, f"The promoted bank is {now}."])
-
-
-@contextmanager
-def _promotions() -> Iterator[Promotions]:
-    with FileLock(layout.lock("promotions")):
-        yield (promotions := Promotions(layout.promotions_folder()))
-        if layout.STORE.is_file():
-            refresh_promotions(layout.STORE, promotions.rows())
 
 
 def _judged(setup: Setup, current: Path | None, candidate: Path) -> tuple[Outcome, str, Evidence | None]:

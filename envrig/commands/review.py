@@ -9,16 +9,17 @@ import polars as pl
 from pydantic import TypeAdapter
 
 from envrig.commands.views import changes_view, layers_view
+from envrig.commands.withdraw import withdraw_rejected
 from envrig.core.records import Episode
 from envrig.errors import EnvrigError, suggest
 from envrig.experiment import layout
+from envrig.experiment.rejections import episodes_of
 from envrig.experiment.reviews import Review, add_reviews, load_reviews
+from envrig.masking import masked_text
 from envrig.method.rows import EpisodeRow, Round, WrapperRow
 from envrig.store.formats import printable
 from envrig.store.parquet import read_rows, scan
 from envrig.vetting.effects import makes_a_difference
-
-_ANSWERS = {"a": "approved", "r": "rejected"}
 
 
 def reviewable() -> list[WrapperRow]:
@@ -48,21 +49,27 @@ def waiting(rows: Sequence[WrapperRow], rejected_too: bool) -> list[WrapperRow]:
 
 
 def record(approved: Sequence[WrapperRow], rejected: Sequence[WrapperRow], note: str) -> None:
+    """A rejection also withdraws a promoted bank that was mined from the wrapper."""
+    episodes = episodes_of([row.wrapper_id for row in rejected])
     decisions = {row.wrapper_id: Review(decision="approved", note=note) for row in approved}
-    decisions |= {row.wrapper_id: Review(decision="rejected", note=note) for row in rejected}
+    for row in rejected:
+        decisions[row.wrapper_id] = Review(decision="rejected", note=note, episodes=episodes.get(row.wrapper_id, ()))
     add_reviews(layout.reviews_path(), decisions)
+    if rejected:
+        withdraw_rejected()
 
 
 def go_through(rows: Sequence[WrapperRow], ask: Callable[[], str] | None) -> None:
     """Show each. With `ask`, each decision is kept as soon as it is made."""
     for number, row in enumerate(rows, 1):
-        print(printable(f"=== {number} of {len(rows)}: {row.wrapper_id} ===\n{_dossier(row)}\n"), flush=True)
+        print(
+            printable(f"=== {number} of {len(rows)}: {row.wrapper_id} ===\n{masked_text(_dossier(row))}\n"), flush=True
+        )
         answer = ask() if ask else "s"
         if answer.startswith("q"):
             return
-        if answer[:1] in _ANSWERS:
-            decided = Review.model_validate({"decision": _ANSWERS[answer[0]], "note": answer.partition(" ")[2].strip()})
-            add_reviews(layout.reviews_path(), {row.wrapper_id: decided})
+        if answer[:1] in ("a", "r"):
+            record([row] * (answer[0] == "a"), [row] * (answer[0] == "r"), answer.partition(" ")[2].strip())
 
 
 def prompt() -> str:

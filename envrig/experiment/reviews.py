@@ -8,14 +8,17 @@ from pydantic import BaseModel, ConfigDict
 
 from envrig.textfiles import read_versioned, write_whole
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 class Review(BaseModel):
+    """A rejection has the ids of the wrapper's `episodes`, which a later run's store may lack."""
+
     model_config = ConfigDict(extra="forbid", frozen=True)
 
     decision: Literal["approved", "rejected"]
     note: str = ""
+    episodes: tuple[str, ...] = ()
 
 
 class _File(BaseModel):
@@ -30,6 +33,11 @@ def load_reviews(path: Path) -> dict[str, Review]:
 
 def load_decisions(path: Path) -> dict[str, str]:
     return {key: review.decision for key, review in load_reviews(path).items()}
+
+
+def barred_episodes(reviews: Mapping[str, Review]) -> dict[str, str]:
+    """The wrapper of each episode that a rejection names."""
+    return {each: key for key, review in reviews.items() if review.decision == "rejected" for each in review.episodes}
 
 
 def add_reviews(path: Path, new: Mapping[str, Review]) -> None:

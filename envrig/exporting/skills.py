@@ -39,20 +39,25 @@ def write_skills(
     arm: str | None = None,
     seed: int | None = None,
     decisions: Mapping[str, str] | None = None,
+    barred: Mapping[str, str] | None = None,
 ) -> int:
-    """`decisions` are reviews by wrapper's id, which may be newer than the store."""
+    """`decisions` are reviews by wrapper's id, and `barred` has the rejected wrapper of each of their episodes."""
     bank = stored_bank(store_path, arm, seed)
-    _refuse_rejected_sources(store_path, bank, decisions or {})
+    _refuse_rejected_sources(store_path, bank, decisions or {}, barred or {})
     names = write_bank(folder, bank, source=("skills", str(store_path.resolve()), _choice(store_path, arm, seed)))
     if others := {file.parent.name for file in folder.glob(f"*/{SKILL_FILE}")}.difference(names):
         print(f"envrig: {folder} also holds {len(others)} other skills, which were left alone.", file=sys.stderr)
     return len(names)
 
 
-def _refuse_rejected_sources(store_path: Path, bank: Mapping[str, Skill], decisions: Mapping[str, str]) -> None:
+def _refuse_rejected_sources(
+    store_path: Path, bank: Mapping[str, Skill], decisions: Mapping[str, str], barred: Mapping[str, str]
+) -> None:
     rejected = [wrapper_id for wrapper_id, decision in decisions.items() if decision == "rejected"]
     with open_store(store_path) as store:
         found = store.execute(_WRAPPERS_BEHIND, [rejected, list(bank)]).fetchall()
+    # A start bank's skills may cite episodes that the store no longer has.
+    found += [(barred[source],) for skill in bank.values() for source in skill.sources if source in barred]
     if found:
         raise EnvrigError(
             f"the bank was mined from the wrapper {found[0][0]}, which has been rejected since. "

@@ -1,9 +1,11 @@
 """Print the answer to a query. Stored text stays text, in a terminal and in a spreadsheet."""
 
+from __future__ import annotations
+
 import csv
 import re
 import sys
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from pydantic_core import to_json
 from rich import box
@@ -12,8 +14,10 @@ from rich.table import Table
 from rich.text import Text
 
 from envrig.masking import Secrets
-from envrig.store.query import Answer
 from envrig.texts import map_texts
+
+if TYPE_CHECKING:  # DuckDB is slow to import, and reading a bank needs only `printable`
+    from envrig.store.query import Answer
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
