@@ -4,7 +4,6 @@ import shutil
 from collections.abc import Iterator
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from types import GenericAlias
 from typing import TypeVar
 
 from pydantic import BaseModel, TypeAdapter, ValidationError
@@ -71,7 +70,7 @@ def read_json_lines(path: Path, kind: type[_Record]) -> Iterator[_Record]:
     """An object to a line, or else one array of them."""
     adapter, text = TypeAdapter(kind), read_text(path)
     if text.lstrip().startswith("["):
-        yield from _parsed(text, TypeAdapter(GenericAlias(list, kind)), str(path))
+        yield from _parsed(text, TypeAdapter(list[kind]), str(path))  # type: ignore[valid-type]
         return
     for number, line in enumerate(text.split("\n"), start=1):
         if line.strip() == "{":

@@ -42,6 +42,14 @@ def test_front_matter_is_read_as_people_write_it(tmp_path, front, when):
     assert read_bank(tmp_path) == {"a": Skill("mine", when, "Do it.")}
 
 
+def test_a_long_occasion_reads_back_whole_until_the_description_is_edited(tmp_path):
+    skills = {"s": Skill("Title", "A goal of\nmany lines. " * 100, "Do it.")}
+    [name] = write_bank(tmp_path, skills)
+    assert read_bank(tmp_path) == skills
+    write_skill(tmp_path / name / "SKILL.md", "description: Mine.")
+    assert read_bank(tmp_path)["s"].when == "Mine."
+
+
 def test_control_characters_are_spelt_out_in_an_exported_bank(tmp_path):
     write_bank(tmp_path, {"s": Skill("Title", "always", "a\x1b[2Jb\x00\r\nc")})
     for file in (tmp_path / "prompt.txt", *tmp_path.glob("*/SKILL.md")):

@@ -32,7 +32,11 @@ _FRONT_MATTER = re.compile(r"\s*---[ \t]*\n(.*?)^---[ \t]*$(.*)", re.DOTALL | re
 
 
 class _Ours(BaseModel):
-    """What the format has no place for. The words are in SKILL.md alone, where people may edit them."""
+    """What the format has no place for. The words are in SKILL.md, where people may edit them.
+
+    Attributes:
+        when: Where the description could not hold it as it is. It counts until the description is edited.
+    """
 
     version: int = FORMAT_VERSION
     skill_id: str
@@ -40,6 +44,7 @@ class _Ours(BaseModel):
     support: int = 1
     sources: tuple[str, ...] = ()
     data: dict[str, Any] = {}
+    when: str | None = None
 
 
 def write_bank(folder: Path, skills: Mapping[str, Skill], source: object = None) -> list[str]:
@@ -48,8 +53,17 @@ def write_bank(folder: Path, skills: Mapping[str, Skill], source: object = None)
     names = [_name(skill_id, skill) for skill_id, skill in skills.items()]
     files = {folder / PROMPT_FILE: bank_prompt(skills)}
     for name, (skill_id, skill) in zip(names, skills.items(), strict=True):
-        ours = _Ours(skill_id=skill_id, kind=skill.kind, support=skill.support, sources=skill.sources, data=skill.data)
-        files[folder / name / _OUR_FILE] = ours.model_dump_json(indent=2) + "\n"
+        ours = _Ours(
+            version=FORMAT_VERSION,
+            skill_id=skill_id,
+            kind=skill.kind,
+            support=skill.support,
+            sources=skill.sources,
+            data=skill.data,
+        )
+        if _when_in(_description(skill.title or name, skill.when)) != skill.when:
+            ours.when = skill.when
+        files[folder / name / _OUR_FILE] = ours.model_dump_json(indent=2, exclude_unset=True) + "\n"
         files[folder / name / SKILL_FILE] = _skill_file(name, skill)
     write_folder(folder, files, source)
     return names
@@ -89,7 +103,7 @@ def _read_skill(file: Path, bank: Path) -> tuple[str, Skill]:
     ours = read_versioned(ours_file, _Ours, FORMAT_VERSION)
     if content.startswith("# "):
         title, _, content = content.removeprefix("# ").partition("\n")
-    when = when.partition(_WHEN)[2] or when
+    when = ours.when if ours.when is not None and when == _description(title, ours.when) else _when_in(when)
     return ours.skill_id, Skill(title, when, content.strip(), ours.kind, ours.data, ours.support, ours.sources)
 
 
@@ -100,12 +114,20 @@ def _name(skill_id: str, skill: Skill) -> str:
 
 
 def _skill_file(name: str, skill: Skill) -> str:
-    title, when = _one_line(skill.title) or name, _one_line(skill.when)
-    description = f"{title.rstrip('.')}. {_WHEN}{when}" if when else title
+    title = _one_line(skill.title) or name
     yaml, text = YAML(), io.StringIO()
     yaml.width = sys.maxsize
-    yaml.dump({"name": name, "description": description[:_MAX_DESCRIPTION].rstrip()}, text)
+    yaml.dump({"name": name, "description": _description(title, skill.when)}, text)
     return f"---\n{text.getvalue()}---\n\n# {title}\n\n{plain_text(skill.content.strip())}\n"
+
+
+def _description(title: str, when: str) -> str:
+    title, when = _one_line(title), _one_line(when)
+    return (f"{title.rstrip('.')}. {_WHEN}{when}" if when else title)[:_MAX_DESCRIPTION].rstrip()
+
+
+def _when_in(description: str) -> str:
+    return description.partition(_WHEN)[2] or description
 
 
 def _one_line(text: str) -> str:
