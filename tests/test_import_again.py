@@ -92,6 +92,16 @@ def test_a_file_is_known_by_its_runs(name, tasks, new, added):
     assert [added(name, *map(chat, tasks)), added(), added()] == [new, 0, 0]
 
 
+def test_a_file_that_gathers_the_runs_beside_it_adds_none_and_a_rotated_one_is_no_copy(added):
+    for task in "abc":
+        save(LOGS / f"{task}.json", chat(task))
+    save(LOGS / "all.jsonl", *map(chat, "abc"))
+    assert [added(), added()] == [3, 0]
+    save(LOGS / "live.jsonl.1", chat("x", reward=0), chat("y"))
+    save(LOGS / "live.jsonl", chat("y"), chat("x", reward=1))
+    assert [added(), added()] == [4, 0]
+
+
 def test_times_and_ids_tell_runs_apart_wherever_they_stand(added):
     first, second = (chat(timestamp=at) for at in (1, 2))
     assert [added("a.jsonl", first), added("a.jsonl", second), added("b.jsonl", chat("x"), first, chat("y"))] == [

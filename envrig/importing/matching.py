@@ -8,45 +8,15 @@ import os
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import cache, partial
 from itertools import count
+from operator import itemgetter
 from pathlib import Path
 
 from envrig.identity import digest
+from envrig.importing.copies import File, Key, Log
 from envrig.importing.runs import Run
 from envrig.store.origins import OriginRow, VerdictRow
-
-_Key = tuple[str, str]
-
-
-class _Log:
-    """Runs in their order, as a file holds them or as they were imported."""
-
-    def __init__(self, place: str | None, keys: Sequence[_Key] = ()) -> None:
-        self.place, self.keys, self.counts = place, list(keys), Counter(keys)
-
-    def add(self, key: _Key) -> None:
-        self.keys.append(key)
-        self.counts[key] += 1
-
-    def holds(self, other: "_Log") -> bool:
-        return all(self.counts[key] >= times for key, times in other.counts.items())
-
-    def runs_into(self, other: "_Log") -> bool:
-        """Its end is the other's start, as with two exports of the last seven days."""
-        if other.keys[0] not in self.counts or self.keys[-1] not in other.counts:
-            return False
-        starts = (at for at, key in enumerate(self.keys) if key == other.keys[0])
-        return any(self.keys[at:] == other.keys[: len(self.keys) - at] for at in starts)
-
-    def repeats(self, known: "_Log", nothing_new: bool) -> bool:
-        if self.holds(known):
-            return True
-        shared = self.counts.keys() & known.counts.keys()
-        # What the agent is seen to say more than once is no sign of a copy.
-        signs = sum(self.counts[key] == known.counts[key] == 1 for key in shared)
-        edited = self.place == known.place and 2 * signs >= len(known.keys)
-        excerpt = nothing_new and 2 * signs > sum(self.counts[key] for key in shared)
-        return bool(signs) and (edited or excerpt or known.runs_into(self) or self.runs_into(known))
 
 
 class Matcher:
@@ -59,11 +29,12 @@ class Matcher:
     def __init__(self, home: Path, verdicts: Mapping[str, VerdictRow], origins: dict[str, OriginRow]) -> None:
         self.lookalikes = 0
         self._home, self._verdicts, self._origins = home, verdicts, origins
-        self._logs: dict[str, _Log] = {}
-        self._alike: dict[_Key, list[str]] = defaultdict(list)
-        self._taken: set[str] = set()
-        self._recurring: set[_Key] = set()
+        self._logs: dict[str, Log] = {}
+        self._alike: dict[Key, list[str]] = defaultdict(list)
+        self._taken: dict[str, File] = {}
+        self._recurring: set[Key] = set()
         self._next_number: dict[str, Iterator[int]] = defaultdict(lambda: count(2))
+        self._orphans = any(key not in origins or origins[key].log is None for key in verdicts)
         for row in sorted(origins.values(), key=lambda row: row.position):
             self._index(row)
 
@@ -73,38 +44,51 @@ class Matcher:
         files = [kept for runs in files if (kept := [run for run in runs if not run.identified])]
         graded = Counter((run.key, run.verdict.outcome) for runs in files for run in runs)
         self._recurring = {key for (key, _), times in graded.items() if times > 1}
-        places = {log.place for log in self._logs.values()}
-        for runs in sorted(files, key=lambda runs: (-len(runs), self._place(runs) not in places)):
-            ids |= self._match_file(runs)
+        everywhere = Counter(run.key for runs in files for run in runs)
+        whole = [File(digest(os.path.relpath(runs[0].file, self._home)), runs, everywhere) for runs in files]
+        own = self._continued_logs(whole)
+        holders = {name: file for file, name in own.items()}
+        self._taken = {key: holders[row.log] for key, row in self._origins.items() if row.log in holders}
+        for file in sorted(whole, key=lambda file: (file not in own, -len(file.keys))):
+            ids |= self._match_file(file, own.get(file) or digest(file.place, len(self._logs)))
         return ids
 
-    def _place(self, runs: Sequence[Run]) -> str:
-        return digest(os.path.relpath(runs[0].file, self._home))
+    def _continued_logs(self, files: Sequence[File]) -> dict[File, str]:
+        """The known log that each file is, as it was or grown. The closest fits are settled first."""
+        fits = []
+        for file in files:
+            for name in {str(self._origins[each].log) for each in self._alike.get(file.keys[0], ())}:
+                if file.starts_with(log := self._logs[name]):
+                    fits.append(((len(log.keys) < len(file.keys), -len(log.keys), log.place != file.place, name), file))
+        own: dict[File, str] = {}
+        continued = set()
+        for (*_, name), file in sorted(fits, key=itemgetter(0)):
+            if file not in own and name not in continued:
+                own[file] = name
+                continued.add(name)
+        return own
 
-    def _match_file(self, runs: Sequence[Run]) -> dict[Run, str]:
-        file = _Log(self._place(runs), [run.key for run in runs])
+    def _match_file(self, file: File, own: str) -> dict[Run, str]:
         related = {str(self._origins[each].log) for key in file.counts for each in self._alike.get(key, ())}
-        nothing_new = all(run.key in self._alike for run in runs if not run.superseded)
+        nothing_new = all(run.key in self._alike for run in file.runs if not run.superseded)
         repeated = {name for name in related if file.repeats(self._logs[name], nothing_new)}
-        same = (name for name in sorted(repeated) if self._logs[name].place == file.place)
-        own = next((name for name in same if file.holds(self._logs[name])), digest(file.place, len(self._logs)))
-        groups = defaultdict(list)
-        for run in runs:
-            groups[run.key].append(run)
-        variety = Counter[str | None]()
-        for key, group in groups.items():
-            for log in {self._origins[each].log for each in self._alike.get(key, ())}:
-                variety[log] += len({run.verdict.outcome for run in group})
+        is_copy_of = cache(file.is_copy_of)
 
+        def may_be(episode_id: str, run: Run) -> bool:
+            if run.stamp or run.exported or self._origins[episode_id].log == own:
+                return True
+            if not (holder := self._taken.get(episode_id)):
+                return self._origins[episode_id].log in repeated
+            linked = self._origins[episode_id].log in repeated or holder.gathers or file.gathers
+            return linked and is_copy_of(holder, run.key not in self._recurring)
+
+        groups = defaultdict(list)
+        for run in file.runs:
+            groups[run.key].append(run)
         ids: dict[Run, str] = {}
         for key, group in groups.items():
             elsewhere = self._alike.get(key, [])
-            certain = group[0].stamp or group[0].exported
-            free = [each for each in elsewhere if certain or self._origins[each].log in repeated]
-            # Side by side, one conversation in common is a second run, unless it looks regraded.
-            if not certain and key in self._recurring:
-                free = [each for each in free if each not in self._taken or variety[self._origins[each].log] > 1]
-            free.sort(key=lambda each: self._distance(each, file))
+            free = sorted((each for each in elsewhere if may_be(each, group[0])), key=partial(self._distance, own))
             distinct = group[-1:] if group[0].unique else group
             ids |= self._paired(distinct, free + self._unclaimed(*key))
             for run in distinct:
@@ -113,17 +97,19 @@ class Matcher:
                     ids[run] = self._new_id(run)
             if group[0].unique and group[-1] in ids:
                 ids |= dict.fromkeys(group, ids[group[-1]])
-        for run in runs:
+        for run in file.runs:
             if run in ids:
-                self._note(run, ids[run], own, file.place)
+                self._note(run, ids[run], own, file)
         return ids
 
-    def _distance(self, episode_id: str, file: _Log) -> tuple[int, bool, bool]:
-        log = self._logs[str(self._origins[episode_id].log)]
-        return -len(log.keys), episode_id in self._taken, log.place != file.place
+    def _distance(self, own: str, episode_id: str) -> tuple[bool, int, bool]:
+        name = str(self._origins[episode_id].log)
+        return name != own, -len(self._logs[name].keys), episode_id in self._taken
 
     def _unclaimed(self, content: str, stamp: str) -> list[str]:
         """The episodes that said this, and belong to no log yet."""
+        if not self._orphans:
+            return []
         found = [each for each in (content, digest(content, "success"), digest(content, "failure")) if self._has(each)]
         for number in count(2):
             if not self._has(numbered := digest(content, number)):
@@ -161,18 +147,18 @@ class Matcher:
         self._origins[key] = OriginRow(key, logged=outcome)
         return key
 
-    def _note(self, run: Run, episode_id: str, log: str, place: str | None) -> None:
+    def _note(self, run: Run, episode_id: str, log: str, file: File) -> None:
         row = self._origins.get(episode_id, OriginRow(episode_id))
         if row.log is None:
-            row = replace(row, content=run.content, stamp=run.stamp, log=log, place=place, position=run.number)
+            row = replace(row, content=run.content, stamp=run.stamp, log=log, place=file.place, position=run.number)
             self._index(row)
         self._origins[episode_id] = replace(row, superseded=True) if run.superseded else row
-        self._taken.add(episode_id)
+        self._taken.setdefault(episode_id, file)
 
     def _index(self, row: OriginRow) -> None:
         if row.log is not None:
             key = str(row.content), str(row.stamp)
             self._alike[key].append(row.episode_id)
             if row.log not in self._logs:
-                self._logs[row.log] = _Log(row.place)
+                self._logs[row.log] = Log(row.place)
             self._logs[row.log].add(key)
