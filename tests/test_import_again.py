@@ -7,6 +7,7 @@ import shutil
 from pathlib import Path
 
 import pytest
+from experiments import ROOT
 from small_logs import chat, inspect_sample, save
 
 from envrig.commands import import_files as command
@@ -137,6 +138,11 @@ def test_the_latest_grade_holds_unless_the_user_has_overruled_it(capsys):
     imported(verdicts=Path("verdicts.csv"))
     assert imported("a.jsonl", WIN) == {"failure": 1}
     assert "though their logs say otherwise" in capsys.readouterr().err
+
+
+def test_a_kept_store_knows_its_logs_and_which_verdicts_are_the_users():
+    STORE.write_bytes(gzip.decompress((ROOT / "tests/formats/2/logs.duckdb.gz").read_bytes()))
+    assert imported("a.jsonl", LOSS, WIN, chat("mine", reward=0)) == {"success": 2, "failure": 1}
 
 
 def test_old_and_regraded_copies_side_by_side_are_named_and_settled_once(capsys):

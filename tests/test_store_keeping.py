@@ -5,6 +5,7 @@ import resource
 import shutil
 import subprocess
 import sys
+import tarfile
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -21,9 +22,11 @@ from envrig.commands.import_files import import_files
 from envrig.diagnosing.imported import imported_findings, imports_version
 from envrig.errors import EnvrigError
 from envrig.store.build import build_store, refresh_promotions
+from envrig.store.imports import refresh_imports
 from envrig.store.query import ask_store
 
 STORE, FOLDER = Path("logs.duckdb"), Path("logs.imports")
+SLOW = pytest.mark.slow
 DIAGNOSIS = ("clusters", "failures", "guards")
 TABLES = ("episodes", "steps", "wrappers", "skills", "episode_skills", *DIAGNOSIS)
 OF_THE_REFERENCE = [
@@ -82,6 +85,21 @@ def test_a_store_without_its_folder_keeps_all_its_imports(command):
     assert tables() == before
 
 
+@SLOW
+@pytest.mark.parametrize("with_folder", [True, False])
+def test_the_imports_and_the_diagnosis_of_the_first_release_stay_whole(with_folder):
+    with tarfile.open(ROOT / "tests/formats/1/experiment.tar.gz") as archive:
+        archive.extractall(filter="data")
+    shutil.rmtree(FOLDER)
+    Path("experiment/data/envrig.duckdb").replace(STORE)
+    if with_folder:
+        Path("experiment/data/envrig.imports").rename(FOLDER)
+    before = tables()
+    refresh_imports(STORE)
+    assert tables() == before and rows("FROM clusters WHERE seed IS NULL")
+
+
+@SLOW
 def test_a_folder_that_lost_some_files_gets_them_back():
     before = tables()
     for pattern in ("steps.parquet", "verdicts.parquet", "failures.parquet", "skills.parquet"):
@@ -119,7 +137,7 @@ def test_a_diagnosis_is_dropped_with_a_word_when_its_episodes_or_verdicts_change
     assert rows("SELECT title FROM skills UNION ALL SELECT status FROM wrappers") == [("Look",), ("imported",)]
 
 
-@pytest.mark.slow
+@SLOW
 def test_a_diagnosis_of_the_baseline_is_dropped_when_that_is_played_anew(capsys):
     shutil.rmtree(FOLDER)
     STORE.write_bytes(gzip.decompress((ROOT / "tests/formats/1/envrig.duckdb.gz").read_bytes()))
@@ -144,7 +162,7 @@ def client(statement):
     return process
 
 
-@pytest.mark.parametrize("command", [rebuild, lambda: refresh_promotions(STORE, [])])
+@pytest.mark.parametrize("command", [rebuild, pytest.param(lambda: refresh_promotions(STORE, []), marks=SLOW)])
 def test_a_users_own_tables_stay_even_if_the_client_never_merged_them(command):
     with client("CREATE TABLE mine AS SELECT 7; CREATE VIEW counted AS SELECT count(*) FROM episodes") as process:
         process.kill()
@@ -153,7 +171,7 @@ def test_a_users_own_tables_stay_even_if_the_client_never_merged_them(command):
     assert rows("FROM mine, counted") == [(7, 40)]
 
 
-@pytest.mark.slow
+@SLOW
 def test_a_client_that_holds_the_store_is_not_in_the_way_and_its_user_is_warned(capsys):
     with client("CREATE TABLE mine AS SELECT 7") as process:
         rebuild()
@@ -194,7 +212,8 @@ def files_of_at_most(size):
 
 
 @pytest.mark.parametrize(
-    ("size", "command"), [(20_000, rebuild), (400_000, rebuild), (2000, lambda: add(chat("new", reward=1)))]
+    ("size", "command"),
+    [(20_000, rebuild), pytest.param(400_000, rebuild, marks=SLOW), (2000, lambda: add(chat("new", reward=1)))],
 )
 def test_a_full_disk_is_named_and_leaves_the_old_store(size, command):
     before = STORE.read_bytes()
