@@ -74,9 +74,9 @@ def test_going_back_passes_over_a_bank_from_a_rejected_wrapper(setup):
 def test_a_named_bank_is_refused_also_when_the_store_has_lost_the_wrapper(setup):
     reject("a")
     build_store("b")
-    with pytest.raises(EnvrigError, match="bank a was mined from the wrapper a"):
+    with pytest.raises(EnvrigError, match="bank in a was mined from the wrapper a"):
         promote(setup, "a")
-    with pytest.raises(EnvrigError, match="bank a was mined from the wrapper a"):
+    with pytest.raises(EnvrigError, match="bank in a was mined from the wrapper a"):
         audit_bank(setup, Path("a"), Path("pruned"), estimate=True)
     assert list(read_start_banks({2: "b"})[2]) == ["b"]
     with pytest.raises(EnvrigError, match="Take round 3 out of start_banks"):

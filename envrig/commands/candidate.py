@@ -27,7 +27,9 @@ def bank_folder(setup: Setup, given: Path | None) -> Iterator[Path]:
         else:
             read_bank(given)  # so that a fault is named in the user's own file
             copy_bank(given, folder)
-            refuse_if_rejected(folder, barred, f"the bank {given}", "Mine it again with `envrig run`, and export that.")
+            refuse_if_rejected(
+                folder, barred, f"the bank in {given}", "Mine it again with `envrig run`, and export that."
+            )
         if setup.roles["agent"].kind == "offline" and not any(each.data for each in read_bank(folder).values()):
             raise EnvrigError(
                 "the offline agent cannot read skills that are words alone. Set agent.kind to one that can."
