@@ -1,9 +1,10 @@
 # Rollouts and model replies are kept in a journal outside these outputs, so a stage pays only for what is new.
 # `persist` leaves a stage its last output, from which a clone that has only pulled refills that journal.
-# data/tasks/<role>.txt changes with the role's code, model, sampling and prompts, and not with the endpoint's address.
+# data/tasks/<role>.txt changes with the role's code, model, sampling, prompts, endpoint and the files that it reads.
 # objective.txt changes with the objective's settings, and reviews.txt with the decisions in reviews.json.
 # imports.txt changes with the imported logs, where cluster.imported is true, and banks.txt with start_banks.
 # data/retries/<stage>.txt changes when the stage has left errors that deserve another try.
+# Beside it lies paid work that is in no stage, such as an audit's. report.txt changes with that, and with the params.
 stages:
   tasks:
     desc: Pick the tasks, and note the versions of their data and of the code.
@@ -159,7 +160,6 @@ stages:
       - data/mine
       - data/evaluate
       - data/rounds
-    params: [env, seeds, rounds, extra_arms, llm.price, agent, baseline, designer, review, miner, retrieval, embedding]
     outs:
       # Readers keep it during a run, and DVC never restores one from before an import or a promotion.
       - data/envrig.duckdb: {persist: true}

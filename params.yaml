@@ -14,11 +14,13 @@ seeds: [0]             # each one repeats the whole experiment
 rounds: 1              # each further one designs against what the agent still fails with its skills
 start_banks: {}        # by round, a folder of skills that reshaped starts from in place of its last bank
 extra_arms: []         # any of: baseline_only, generated, undiagnosed, random_recall
+ignore_files: []       # patterns of local files that your code reads, but whose edits change no result
 
 llm:                   # for the roles whose kind is llm
-  base_url: ""         # empty is OpenAI
+  base_url: ""         # empty is OPENAI_BASE_URL, or else OpenAI
   model: ""
-  key_variable: OPENAI_API_KEY   # the key itself never goes in this file
+  key_variable: OPENAI_API_KEY   # never the key itself; with a base_url, name another variable
+  moved: {}            # {OLD: NEW} for a server with a new address, whose replies are then kept
   sampling: {}         # sent as it is, such as {temperature: 0.7}
   context_tokens: 32000
   concurrency: 16      # calls in flight

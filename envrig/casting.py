@@ -9,6 +9,7 @@ from envrig.identity import code_version, digest
 from envrig.llm.chat import Voice
 from envrig.mcp_agents.command import CommandAgent
 from envrig.plugins import resolve
+from envrig.running.watching import note_command
 
 RoleName = Literal["agent", "designer", "miner"]
 _BUILT_IN = {
@@ -21,13 +22,19 @@ _METHODS = {"designer": ["diagnose", "name", "propose"], "miner": ["study", "dis
 
 @dataclass(frozen=True)
 class Role:
-    """A role by name, which is all that has to travel to a worker."""
+    """A role by name, which is all that has to travel to a worker.
+
+    Attributes:
+        revision: The user's own word for its version.
+        context: Changes with its endpoint, and with the local files that it has read.
+    """
 
     name: RoleName
     kind: str
     voice: Voice | None = None
     command: tuple[str, ...] = ()
     revision: str = ""
+    context: str = ""
 
     @property
     def is_own(self) -> bool:
@@ -35,6 +42,7 @@ class Role:
 
     def build(self) -> Any:
         if self.command:
+            note_command(self.command)
             return CommandAgent(self.command)
         if self.name == "agent" and self.is_own:
             return self._code()

@@ -44,6 +44,7 @@ Pool = Annotated[
 ]
 Store = Annotated[Path, typer.Option(metavar="FILE", help="The store to read.")]
 Folder = Annotated[Path, typer.Argument(metavar="DIR")]
+Yes = Annotated[bool, typer.Option("--yes", help="Do not ask before a first run on a hosted model.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 
 
@@ -76,6 +77,7 @@ def run(
     estimate: Annotated[
         bool, typer.Option("--estimate", help="Print what the run would cost, and spend nothing.")
     ] = False,
+    yes: Yes = False,
 ) -> None:
     """Run what is out of date, print the results, and keep the run as a DVC experiment."""
     from envrig.commands.run import print_estimate, run_experiment
@@ -84,7 +86,7 @@ def run(
     if estimate:
         print_estimate(settings or ())
     else:
-        run_experiment(settings or (), name)
+        run_experiment(settings or (), name, yes)
 
 
 @app.command()
@@ -92,12 +94,13 @@ def scale(
     sizes: Annotated[list[int] | None, typer.Argument(min=1, help="Default: 3 6 12 25 50 100 300.")] = None,
     settings: Settings = None,
     output: Annotated[Path, typer.Option(metavar="DIR", help="For the plot and its numbers.")] = Path("scaling"),
+    yes: Yes = False,
 ) -> None:
     """Run the experiment at several numbers of training tasks, and plot success against tasks and rollouts."""
     from envrig.commands.scale import scale as run_sizes
 
     layout.require_experiment()
-    run_sizes(sizes or (3, 6, 12, 25, 50, 100, 300), settings or (), output)
+    run_sizes(sizes or (3, 6, 12, 25, 50, 100, 300), settings or (), output, yes)
 
 
 @app.command()
@@ -361,9 +364,12 @@ def serve(
 
 
 @app.command()
-def flow() -> None:
+def flow(yes: Yes = False) -> None:
     """Run the stages as the tasks of a Prefect flow."""
+    from envrig.commands.run import confirm_first_spending
+
     layout.require_experiment()
+    confirm_first_spending(yes)
     # Prefect reads its telemetry switches on import, so the flow gets a process of its own.
     quiet = {"DO_NOT_TRACK": "1", "PREFECT_SERVER_ANALYTICS_ENABLED": "false"}
     sys.exit(subprocess.run([sys.executable, "-m", "envrig.flows.pipeline"], env=quiet | dict(os.environ)).returncode)

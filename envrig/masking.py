@@ -37,7 +37,7 @@ _NAMED_FIELD = re.compile(f"{_NAME}$")
 _SECRET_SETTING = re.compile(rf"(?:^|[_-]){_NAME}$")
 _SETTING_IN_TEXT = re.compile(rf"({_NAME}[= ])([^\s;&]+)")
 _SECRET_VARIABLE = re.compile(r"(KEY|TOKEN|SECRET|PASSW(OR)?D)S?(?![A-Z])(?!.*_(PATH|FILE|DIR)$)", re.IGNORECASE)
-_MASK = re.compile(r"\[(?:masked(?: \d+)?|[A-Za-z_]\w*)\]")
+_MASK = re.compile(r"\[(?:masked(?: \d+)?|[A-Z_][A-Z0-9_]{2,})\]")
 # pydantic's engine passes over text without keys many times faster than `re`.
 _SUSPECT = SchemaValidator(core_schema.str_schema(pattern="|".join((*_SHAPES, _LABEL + _VALUE, _IN_URL))))
 
@@ -137,7 +137,11 @@ def _key_like(text: str, name: str) -> Iterator[str]:
 def _replaced(value: _Value, replacements: Mapping[str, str]) -> _Value:
     if replacements:
         pattern = re.compile("|".join(map(re.escape, sorted(replacements, key=len, reverse=True))))
-        value = map_texts(value, lambda text, _: pattern.sub(lambda found: replacements[found[0]], text))
+
+        def change(text: str, name: str) -> str:
+            return text if name == "task_id" else pattern.sub(lambda found: replacements[found[0]], text)
+
+        value = map_texts(value, change)
     return value
 
 

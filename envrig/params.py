@@ -4,6 +4,7 @@ import re
 import shlex
 from collections.abc import Iterator
 from typing import Annotated, Any, Literal, Self
+from urllib.parse import urlsplit
 
 from pydantic import (
     BaseModel,
@@ -29,6 +30,7 @@ Share = Annotated[float, Field(ge=0, le=1)]
 Seconds = Annotated[Amount, Field(gt=0, le=1_000_000)]
 CountOrZero = Annotated[int, Field(ge=0, le=1_000_000, strict=True)]
 
+OPENAI_KEY = "OPENAI_API_KEY"
 _HINTS = {
     "api_key": "A key never goes in params: put it in the variable that llm.key_variable names.",
     **{key: f"Set llm.sampling.{key}." for key in ("temperature", "top_p", "max_tokens")},
@@ -106,7 +108,9 @@ class EnvParams(_Section):
 
     @property
     def options(self) -> dict[str, Any]:
-        return dict(self.model_extra or {})
+        """With those of our own keys that are set, where the constructor has an argument of that name."""
+        shared = self.model_fields_set.intersection(EnvParams.model_fields, bridge_options(self.bridge)) - {"data"}
+        return dict(self.model_extra or {}) | {key: getattr(self, key) for key in sorted(shared)}
 
 
 class PriceParams(_Section):
@@ -120,7 +124,8 @@ class PriceParams(_Section):
 class LlmParams(_Section):
     base_url: Text = ""
     model: Text = ""
-    key_variable: str = "OPENAI_API_KEY"
+    key_variable: str = OPENAI_KEY
+    moved: dict[str, str] = {}
     sampling: dict[str, JsonValue] = {}
     send_seed: bool = True
     tool_format: Literal["auto", "native", "text"] = "auto"
@@ -142,6 +147,13 @@ class LlmParams(_Section):
     @classmethod
     def _is_plain_address(cls, url: str) -> str:
         return url and require_plain_address(url, "llm.base_url", "http://HOST:PORT/v1")
+
+    @field_validator("moved")
+    @classmethod
+    def _are_plain_addresses(cls, moved: dict[str, str]) -> dict[str, str]:
+        for url in (*moved, *moved.values()):
+            require_plain_address(url, "each address in llm.moved", "http://HOST:PORT/v1")
+        return moved
 
     @field_validator("sampling")
     @classmethod
@@ -252,21 +264,36 @@ class DaskParams(_Section):
         return address
 
 
-class Params(_Section):
+class ModelParams(_Section):
+    """The sections that say who plays each role."""
+
+    llm: LlmParams = LlmParams()
+    agent: AgentParams = AgentParams()
+    designer: DesignerParams = DesignerParams()
+    miner: MinerParams = MinerParams()
+
+    def llm_for(self, role: str) -> LlmParams:
+        """The shared settings under a role's own. Its sampling adds to the shared one, key by key."""
+        shared, own = self.llm.model_dump(), getattr(self, role).llm
+        if urlsplit(own.get("base_url", self.llm.base_url) or "")[:2] != urlsplit(self.llm.base_url)[:2]:
+            shared |= {"key_variable": OPENAI_KEY, "price": None}  # those were another server's
+        if own.get("model", self.llm.model) != self.llm.model:
+            shared["price"] = None  # that was another model's
+        return LlmParams.model_validate(shared | own | {"sampling": shared["sampling"] | own.get("sampling", {})})
+
+
+class Params(ModelParams):
     env: EnvParams
     other_envs: dict[str, EnvParams] = {}
     seeds: list[CountOrZero] = Field([0], min_length=1)
     rounds: Annotated[Count, Field(le=1000)] = 1
     start_banks: dict[Annotated[int, Field(ge=2)], str] = {}
     extra_arms: list[ExtraArm] = []
-    llm: LlmParams = LlmParams()
+    ignore_files: list[str] = []
     budget: BudgetParams = BudgetParams()
-    agent: AgentParams = AgentParams()
     baseline: BaselineParams = BaselineParams()
     cluster: ClusterParams = ClusterParams()
-    designer: DesignerParams = DesignerParams()
     review: Literal["optional", "required"] = "optional"
-    miner: MinerParams = MinerParams()
     retrieval: RetrievalParams = RetrievalParams()
     embedding: EmbeddingParams = EmbeddingParams()
     gate: GateParams = GateParams()
@@ -302,13 +329,6 @@ class Params(_Section):
     @property
     def wrapping_arms(self) -> list[Arm]:
         return [arm for arm in self.arms if arm in ("undiagnosed", "reshaped")]
-
-    def llm_for(self, role: str) -> LlmParams:
-        """The shared settings under a role's own. Its sampling adds to the shared one, key by key."""
-        shared, own = self.llm.model_dump(), getattr(self, role).llm
-        if own.get("model", self.llm.model) != self.llm.model:
-            shared["price"] = None  # that was another model's
-        return LlmParams.model_validate(shared | own | {"sampling": shared["sampling"] | own.get("sampling", {})})
 
     @classmethod
     def checked(cls, given: Any, source: str) -> Self:

@@ -13,7 +13,7 @@ from pydantic import ValidationError
 
 from envrig.core.interface import Environment
 from envrig.errors import EnvrigError, explain, suggest
-from envrig.masking import masked_text
+from envrig.masking import learn_secrets, masked_text
 
 
 def resolve(name: str, known: Mapping[str, str], what: str) -> Any:
@@ -60,6 +60,7 @@ def make(bridge: str, **options: Any) -> Environment:
         **options: Arguments of the bridge's constructor, such as `data`.
     """
     known = bridge_options(bridge)
+    learn_secrets(options)
     for option in options:
         if option not in known:
             raise EnvrigError(f"the bridge '{bridge}' has no option '{option}'. {suggest(option, known)}")

@@ -2,7 +2,7 @@
 
 import io
 import json
-from contextlib import closing, redirect_stdout
+from contextlib import redirect_stdout
 
 from prefect import flow
 from prefect.client.schemas.objects import State
@@ -10,12 +10,12 @@ from pydantic import NonNegativeFloat, NonNegativeInt
 
 from envrig.commands.withdraw import mend_start_banks, withdraw_rejected
 from envrig.experiment import layout
-from envrig.experiment.earlier import take_over_calls
+from envrig.experiment.journal_files import commit_files, open_journal
 from envrig.experiment.params_file import load_params, set_params
 from envrig.experiment.runs import choose_name, save_run
-from envrig.experiment.setup import Setup
+from envrig.experiment.tariffs import tariffs
 from envrig.gating.promotions import Promotions
-from envrig.running.journal import Journal
+from envrig.running.budget import allowance
 from envrig.store.query import ask_store, last_round_in
 from envrig.store.summary import print_summary
 
@@ -47,21 +47,23 @@ def _night(tokens: int | None, usd: float | None, agent_version: str | None) -> 
         set_params(layout.PARAMS, [f"agent.version={json.dumps(agent_version, ensure_ascii=False)}"])
     after_reviews = "\n".join([*withdraw_rejected(), *mend_start_banks()])
     params, said = load_params(layout.PARAMS), {"After the reviews": after_reviews} if after_reviews else {}
-    with closing(Journal(layout.journal_path())) as journal:
-        take_over_calls(journal)
-        allowance = Setup(params).budget.allowance(journal.spending(), tokens, usd)
+    with open_journal() as journal:
+        for role, tariff in tariffs(params).items():
+            journal.set_missing_costs(role, tariff)
+        limits = allowance(journal.spending(), tokens, usd)
 
     def gate() -> str | None:
         ran = Ran("There are no skills to judge yet.", None)
         if ask_store(layout.STORE, "SELECT 1 FROM skills WHERE arm = 'reshaped' AND seed NOTNULL LIMIT 1").rows:
-            ran = run_command("gate", [*ENVRIG, "promote"], allowance)
+            ran = run_command("gate", [*ENVRIG, "promote"], limits)
+            commit_files()  # which the gate could not, under this flow's lock
         said[f"The gate, after round {last_round_in(layout.STORE)}"] = ran.output
         return ran.failure
 
     def next_round() -> str | None:
         if finished:
             _add_round(params.rounds + 1)
-        if failure := reproduce_stages(allowance):
+        if failure := reproduce_stages(limits):
             return failure
         with redirect_stdout(results := io.StringIO()):
             print_summary(layout.STORE)
@@ -75,7 +77,7 @@ def _night(tokens: int | None, usd: float | None, agent_version: str | None) -> 
     finished = last_round_in(layout.STORE) >= params.rounds
     judged = any(each.round == params.rounds for each in Promotions(layout.promotions_folder()).decisions)
     # The bank is brought up to date first, since the gate refuses one that a review has overtaken.
-    failure = (reproduce_stages(allowance) or gate()) if finished and not judged else None
+    failure = (reproduce_stages(limits) or gate()) if finished and not judged else None
     failure = failure or next_round()
     publish("envrig-nightly", ({"Failed": failure} if failure else {}) | dict(reversed(said.items())))
     return failure

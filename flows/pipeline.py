@@ -8,6 +8,7 @@ from ruamel.yaml import YAML
 
 from envrig.errors import EnvrigError, exit_on_error
 from envrig.experiment import layout
+from envrig.experiment.journal_files import filing_the_rest
 from envrig.experiment.recovery import params_held_still
 from envrig.experiment.tools import DVC
 from envrig.store.summary import print_summary
@@ -17,7 +18,7 @@ from .commands import run_command, when_free
 
 def reproduce_stages(variables: Mapping[str, str]) -> str | None:
     """Why a stage failed, if one did."""
-    with params_held_still():
+    with filing_the_rest(), params_held_still():
         for stage in YAML(typ="safe").load(layout.PIPELINE)["stages"]:
             if failure := run_command(stage, [*DVC, "repro", "--single-item", stage], variables).failure:
                 return failure

@@ -26,7 +26,7 @@ def control(run: StageRun) -> None:
                 rows += play_control(runner, learner, tasks, baseline, len(wrapped))
             run.bill(runner, at, arm)
         new = pools.get("generated", [])
-        run.write(at, TaskRow, (TaskRow(task.id, task.split, "generated", task.goal, task.version) for task in new))
+        run.write(at, TaskRow, (TaskRow.of(task, "generated") for task in new))
         run.write_episodes(at, rows)
 
     run.for_each_round(spend)

@@ -2,11 +2,11 @@
 
 import os
 from importlib.metadata import version
-from typing import Any
 
 import polars as pl
 
 from envrig.experiment import layout
+from envrig.experiment.journal_files import open_journal
 from envrig.experiment.reviews import load_reviews
 from envrig.experiment.runs import QUIET_REPORT
 from envrig.experiment.stage import Filed, StageRun
@@ -49,9 +49,15 @@ def report(run: StageRun) -> None:
         for kind, stages in _WRITTEN_BY.items()
     }
     sources[TaskRow.FILE].append(layout.ALL_TASKS)
+    for kind in (EpisodeRow.FILE, StepRow.FILE, CallRow.FILE):
+        sources[kind] += layout.command_files(kind)
+    with open_journal() as journal:
+        for role, tariff in run.tariffs.items():
+            journal.set_missing_costs(role, tariff)
+        later_costs = journal.later_costs()
     reviews = [(each.decision, each.note, key) for key, each in load_reviews(layout.reviews_path()).items()]
     promotions = Promotions(layout.promotions_folder()).rows()
-    build_store(layout.STORE, sources, _provenance(run), run.budget.prices, reviews, promotions)
+    build_store(layout.STORE, sources, _provenance(run), later_costs, reviews, promotions)
     write_report(layout.STORE, layout.REPORT)
 
     metrics, bars = {}, []
@@ -67,14 +73,12 @@ def report(run: StageRun) -> None:
 
 
 def _provenance(run: StageRun) -> dict[str, object]:
-    transport = {"base_url", "key_variable", "concurrency", "timeout", "retries"}
-    left_out: dict[str, Any] = {"workers": True, "budget": True, "gate": True, "llm": transport}
-    left_out |= {"executor": True, "dask": True} | {role: {"llm": transport} for role in run.roles}
+    stamps = {role: layout.stamp(role).read_text(encoding="utf-8").splitlines()[0] for role in run.roles}
     return {
-        "params": run.params.model_dump(mode="json", exclude=left_out),
+        "params": run.recorded_params,
         "envrig_version": version("envrig"),
         "code_version": run.versions["code"],
         "data_version": digest([row.task for row in read_rows(layout.ALL_TASKS, TaskRow)]),
-        "model_version": "; ".join(f"{role}: {layout.stamp(role).read_text().strip()}" for role in run.roles),
+        "model_version": "; ".join(f"{role}: {stamp}" for role, stamp in stamps.items()),
         "verifier_version": run.versions["verifier"],
     }

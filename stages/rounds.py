@@ -1,12 +1,9 @@
 """Repeat the stages from baseline to evaluate for each later round, since DVC cannot loop on a number."""
 
-from contextlib import closing
-
 from envrig.experiment import layout
-from envrig.experiment.earlier import take_over
-from envrig.experiment.stage import StageRun
+from envrig.experiment.journal_files import open_journal
+from envrig.experiment.stage import StageRun, remove_other_rounds
 from envrig.method.rows import Round
-from envrig.running.journal import Journal
 
 from .baseline import baseline
 from .cluster import cluster
@@ -22,9 +19,9 @@ _STAGES = {stage.__name__: stage for stage in (baseline, cluster, generate, vali
 def rounds(run: StageRun) -> None:
     later = range(2, run.params.rounds + 1)
     wanted = [Round(seed, number) for seed in run.params.seeds for number in later]
-    with closing(Journal(layout.journal_path())) as journal:
+    with open_journal():
         for name in _STAGES:
-            take_over(journal, layout.LATER_ROUNDS, name, wanted)
+            remove_other_rounds(layout.LATER_ROUNDS / name, wanted)
     layout.LATER_ROUNDS.mkdir(exist_ok=True)
     (layout.LATER_ROUNDS / "count.txt").write_text(f"{run.params.rounds}\n")  # DVC keeps no empty folder
     for number in later:

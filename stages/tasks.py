@@ -10,23 +10,22 @@ import polars as pl
 
 from envrig.errors import EnvrigError, gist
 from envrig.experiment import layout
+from envrig.experiment.journal_files import file_the_rest, open_journal
 from envrig.experiment.reviews import load_reviews
 from envrig.experiment.stage import StageRun
-from envrig.identity import digest, source_digest
-from envrig.method.rows import EpisodeRow, MiningRow, SampleRow, TaskRow, WrapperRow
+from envrig.identity import digest
+from envrig.method.rows import CallRow, EpisodeRow, MiningRow, SampleRow, TaskRow, WrapperRow
 from envrig.method.selection import scored_tasks, training_sample
 from envrig.store.parquet import scan, write_rows
 
 
 def tasks(run: StageRun) -> None:
     params = run.params
-    code = digest(source_digest("envrig"), source_digest("envrig.stages"), run.verifier)
-    stamps = {
-        name: f"{role.voice.model if role.voice else role.kind} {role.version}" for name, role in run.roles.items()
-    }
-    if run.player.max_seconds:
-        stamps["agent"] += f" within {run.player.max_seconds:g} s"
+    for path in sorted({path for revision in run.revisions.values() for path in revision.edited}):
+        print(f"tasks: {path} has changed, so the work that read it is done again.", file=sys.stderr)
+    stamps = {name: run.stamp_of(name).rstrip() for name in run.roles}
     stamps["objective"] = digest(repr(run.objective), run.player.others, run.links)
+    stamps["report"] = digest(run.recorded_params, layout.command_files(CallRow.FILE))
     stamps["reviews"] = digest(load_reviews(layout.reviews_path()))
     stamps["imports"] = _imports_version() if params.cluster.imported else "unused"
     stamps["banks"] = digest(run.start_banks)
@@ -37,11 +36,12 @@ def tasks(run: StageRun) -> None:
     write_rows(layout.ALL_TASKS, TaskRow, rows)
     write_rows(layout.TRAINING_TASKS, SampleRow, _samples(run, played))
     write_rows(layout.SCORED_TASKS, TaskRow, [row for row in played if row.task_id in scored and not row.broken])
-    versions = {"code": code, "verifier": run.verifier}
-    layout.VERSIONS.write_text(json.dumps(versions, indent=2) + "\n", encoding="utf-8")
+    layout.VERSIONS.write_text(json.dumps(run.versions, indent=2) + "\n", encoding="utf-8")
     for name, version in stamps.items():
         layout.stamp(name).write_text(version + "\n", encoding="utf-8")
     _ask_for_retries()
+    with open_journal() as journal:
+        file_the_rest(journal)
     counts = Counter(row.split for row in rows if not row.broken)
     print("tasks:", ", ".join(f"{count} {split}" for split, count in counts.items()), file=sys.stderr)
     for row in rows:

@@ -7,6 +7,7 @@ import pytest
 from experiments import ROOT, SMALL, VARIABLES, call
 from filelock import FileLock
 from hypothesis import settings
+from small_experiment import SmallExperiment
 
 from envrig.bridges.browser import sidecar
 from envrig.running.journal import Journal
@@ -97,3 +98,9 @@ def journal(tmp_path):
 @pytest.fixture
 def experiment(first_run, tmp_path):
     return shutil.copytree(first_run[0], tmp_path / "copied experiment")
+
+
+@pytest.fixture
+def small(tmp_path, monkeypatch):
+    yield (made := SmallExperiment(tmp_path / "small", monkeypatch))
+    made.forget_modules()

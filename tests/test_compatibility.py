@@ -22,6 +22,7 @@ import envrig
 import envrig.testing
 from envrig import EnvrigError, Episode, Wrapper
 from envrig.cli import app
+from envrig.core.model import UNRECORDED
 from envrig.experiment.params_file import load_params
 from envrig.experiment.reviews import barred_episodes, load_reviews
 from envrig.exporting.skills import stored_bank
@@ -64,8 +65,10 @@ def test_a_journal_gives_back_the_episodes_and_calls_of_its_run(old):
         assert [TypeAdapter(Episode).validate_json(journal.get(row.key)) for row in rows] == [
             row.record for row in rows
         ]
-        assert all(journal.get_call(key).reply.tokens for key in rows[0].record.calls) and rows[0].record.calls
-        assert sum(usage.tokens for usage in journal.spending().values()) > 0
+        assert (
+            all(journal.get_call(key, UNRECORDED).reply.tokens for key in rows[0].record.calls) and rows[0].record.calls
+        )
+        assert journal.spending().tokens > 0
 
 
 def test_the_other_files_open(old):
@@ -94,7 +97,7 @@ def raise_version(file):
         pl.read_parquet(file.read_bytes()).write_parquet(file, metadata={"envrig_format": "2"})
     elif file.suffix == ".sqlite":
         with closing(sqlite3.connect(file)) as journal:
-            journal.execute("PRAGMA user_version = 2")
+            journal.execute("PRAGMA user_version = 3")
     else:
         with duckdb.connect(file) as store:
             store.execute("UPDATE store_format SET version = 2")

@@ -19,7 +19,7 @@ from envrig.experiment.params_file import load_params
 from envrig.experiment.recovery import sole_run
 from envrig.flows import logs, nightly
 from envrig.flows.commands import Ran, when_free
-from envrig.running.budget import Budget, Usage
+from envrig.running.budget import Budget, Spent, allowance
 
 pytestmark = pytest.mark.slow
 
@@ -160,9 +160,9 @@ def test_a_busy_experiment_is_skipped_by_a_flow_and_left_alone_by_a_run(experime
 
 
 def test_an_allowance_adds_to_what_was_spent_and_never_lifts_the_budget(monkeypatch):
-    spent, own = {"model": Usage(900)}, Budget(tokens=2000)
+    spent, own = Spent(900), Budget(tokens=2000)
     for more, limit in ((100, 1000), (5000, 2000), (None, 2000)):
-        monkeypatch.setattr(os, "environ", own.allowance(spent, more, None))
+        monkeypatch.setattr(os, "environ", allowance(spent, more, None))
         assert own.within_allowance().tokens == limit
-    monkeypatch.setattr(os, "environ", own.allowance(spent, 0, None))
+    monkeypatch.setattr(os, "environ", allowance(spent, 0, None))
     assert "the next run resumes" in own.within_allowance().overrun(spent)

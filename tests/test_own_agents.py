@@ -13,7 +13,6 @@ from toys import Counting, Touchy, Treacherous
 from envrig import Action, EnvrigError, Skill, Verdict, play
 from envrig.casting import Role
 from envrig.core import supervision
-from envrig.core.model import OWN_MODEL
 from envrig.experiment.custom.desk import Desk
 from envrig.mcp_agents.command import CommandAgent
 from envrig.method.rollouts import Player, Rollout
@@ -239,8 +238,8 @@ def test_reported_tokens_stop_the_run_at_the_budget_and_none_is_lost(tmp_path):
         runner.run(jobs)
     kept = sum(job.recall(journal) is not None for job in jobs)
     assert 5 <= kept <= 6
-    assert journal.spending()[OWN_MODEL].tokens == 100 * kept
+    assert journal.spending().tokens == 100 * kept
     with Runner(Counting, journal) as runner:
         assert {row.tokens for row in runner.run(jobs)} == {100}
         assert len(runner.take_calls()) == 18
-    assert journal.spending()[OWN_MODEL].tokens == 1800
+    assert journal.spending().tokens == 1800

@@ -159,7 +159,7 @@ def test_a_budget_stops_the_run_with_every_call_kept_and_raising_it_resumes(jour
     with pytest.raises(EnvrigError, match=r"raise budget\.tokens"), Runner(Counting, journal, 1, 6, limited) as runner:
         runner.run(rollouts("Asker"))
     assert 10 <= len(asked) <= 12
-    assert journal.spending()["toy"].tokens == 10 * len(asked)
+    assert journal.spending().tokens == 10 * len(asked)
     with Runner(Counting, journal, 1, 6, access(model, budget=Budget(tokens=10_000))) as runner:
         assert all(row.outcome == "success" for row in runner.run(rollouts("Asker")))
     assert len(asked) == len(set(asked))

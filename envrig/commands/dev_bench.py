@@ -1,17 +1,16 @@
 """What `envrig audit` and `envrig promote` share: the dev tasks to judge a bank on."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 
 from envrig.core.interface import Task
 from envrig.core.skill import Skill
 from envrig.experiment import layout
+from envrig.experiment.command_run import command_run
 from envrig.experiment.setup import Setup
 from envrig.gating.pairs import Bench, SkillsByTask
 from envrig.method.mining import bank_of
 from envrig.method.retrieval import skills_by_task
-from envrig.running.journal import Journal
-from envrig.running.progress import Progress
 from envrig.store.query import ask_store
 
 
@@ -29,9 +28,5 @@ def retrieved(setup: Setup, bank: Mapping[str, Skill], tasks: Sequence[Task]) ->
 
 @contextmanager
 def bench(setup: Setup, title: str) -> Iterator[Bench]:
-    with (
-        closing(Journal(layout.journal_path())) as journal,
-        Progress(title) as progress,
-        setup.runner(journal, ["agent"], progress) as runner,
-    ):
+    with command_run(setup, title, ["agent"]) as runner:
         yield Bench(runner, setup.player, setup.params.gate.rollouts)

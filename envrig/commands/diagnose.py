@@ -25,7 +25,7 @@ _GRADED = f"stage = ? AND {LEARNABLE}"
 
 
 def diagnose_store(store: Path, guards_folder: Path, settings: Sequence[str], as_json: bool) -> None:
-    summary = _diagnose(store, guards_folder, LogSetup(settings))
+    summary = _diagnose(store, guards_folder, LogSetup(settings, store))
     print(json.dumps(asdict(summary), indent=2) if as_json else printable("\n".join(summary.lines())))
 
 

@@ -7,12 +7,13 @@ from pathlib import Path
 
 import polars as pl
 
-from envrig.commands.run import write_settings
+from envrig.commands.run import confirm_first_spending, run_stages, write_settings
 from envrig.errors import EnvrigError
 from envrig.experiment import layout
 from envrig.experiment.params_file import params_for_now
 from envrig.experiment.recovery import sole_run
-from envrig.experiment.runs import choose_name, reproduce, save_run
+from envrig.experiment.runs import choose_name, save_run
+from envrig.outputs import check_outputs, write_output
 from envrig.reporting.curves import save_curves
 from envrig.store.formats import print_table
 from envrig.store.query import Answer, ask_store
@@ -33,17 +34,18 @@ class Point:
     run: str
 
 
-def scale(sizes: Sequence[int], settings: Sequence[str], output: Path) -> None:
+def scale(sizes: Sequence[int], settings: Sequence[str], output: Path, agreed: bool = False) -> None:
     points: list[Point] = []
     leads: list[str] = []
     with sole_run():
         if params_for_now(layout.PARAMS, settings).start_banks:
             raise EnvrigError("a start bank has learnt from more tasks than a small size may. Add -S 'start_banks={}'.")
         write_settings([*settings, f"env.train_tasks={max(sizes)}"])  # what fails there fails before anything is spent
-        output.mkdir(parents=True, exist_ok=True)
+        check_outputs([output / "scaling.csv", output / "scaling.svg"])
+        confirm_first_spending(agreed)
         for size in sorted(set(sizes)):
             write_settings([f"env.train_tasks={size}"])
-            reproduce()
+            run_stages()
             save_run(name := choose_name(None, "scale"))
             [(drawn,)] = ask_store(layout.STORE, "SELECT count(*) FROM tasks WHERE role = 'training'").rows
             tasks = min(size, drawn)  # each seed draws its own
@@ -53,7 +55,7 @@ def scale(sizes: Sequence[int], settings: Sequence[str], output: Path) -> None:
                 print(f"envrig: the bridge has only {tasks} training tasks, so this is the last size.", file=sys.stderr)
                 break
     frame = pl.DataFrame(points, infer_schema_length=None).unique(["split", "arm", "tasks"], maintain_order=True)
-    frame.write_csv(output / "scaling.csv")
+    write_output(output / "scaling.csv", frame.write_csv())
     axes = {"tasks": "training environments", "rollouts": "rollouts spent per seed"}
     save_curves(frame, axes, output / "scaling.svg", logarithmic=True)
     print_table(Answer(frame.columns, frame.sort("split", "arm", "tasks").rows()))

@@ -2,7 +2,6 @@
 
 import sys
 from collections.abc import Sequence
-from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,12 +10,12 @@ import polars as pl
 from envrig.commands.pools import experiment_pool
 from envrig.core.layers import Wrapper
 from envrig.errors import EnvrigError, require_extra
-from envrig.experiment import layout
+from envrig.experiment.journal_files import open_journal
 from envrig.experiment.setup import Setup
 from envrig.method.rows import Round
 from envrig.method.selection import scored_tasks
+from envrig.outputs import check_outputs, write_outputs
 from envrig.reporting.curves import save_curves
-from envrig.running.journal import Journal
 from envrig.running.progress import Progress
 from envrig.store.formats import print_table
 from envrig.store.query import Answer
@@ -43,14 +42,16 @@ def train(setup: Setup, files: Sequence[Path], how: Training, output: Path) -> N
     if how.model:
         require_extra("train", "envrig train --model", "trl")
     courses = _courses(setup, files, how)
-    output.mkdir(parents=True, exist_ok=True)
+    check_outputs(output / name for name in ("steps.csv", "curves.csv", "curves.svg"))
+    for folder in (_model_folder(output, course) for course in courses if how.model):
+        if folder.exists():
+            raise EnvrigError(f"{folder} holds a model already. Move it, or name another folder with --output.")
     histories = (
         _with_a_model(setup, how.model, courses, output) if how.model else _with_the_small_policy(setup, courses)
     )
     runs = list(zip(courses, histories, strict=True))
     steps, curves = steps_table(runs), curves_table(runs)
-    steps.write_csv(output / "steps.csv")
-    curves.write_csv(output / "curves.csv")
+    write_outputs({output / "steps.csv": steps.write_csv(), output / "curves.csv": curves.write_csv()})
     save_curves(curves, {"step": "optimiser steps"}, output / "curves.svg")
     for table in (curves, steps.group_by("arm").agg(pl.sum("groups", "mixed_groups", "errors")).sort("arm")):
         print_table(Answer(table.columns, table.rows()))
@@ -79,7 +80,7 @@ def _courses(setup: Setup, files: Sequence[Path], how: Training) -> list[Course]
 
 def _with_the_small_policy(setup: Setup, courses: Sequence[Course]) -> list[History]:
     with (
-        closing(Journal(layout.journal_path())) as journal,
+        open_journal() as journal,
         Progress("train") as progress,
         setup.runner(journal, ["agent"], progress) as runner,
     ):
@@ -90,4 +91,8 @@ def _with_a_model(setup: Setup, model: str, courses: Sequence[Course], output: P
     from envrig.training.language_model import ModelTraining
 
     with setup.make_linked_env() as env:
-        return [ModelTraining(model, env, each).run(output / f"{each.arm}-seed-{each.seed}") for each in courses]
+        return [ModelTraining(model, env, each).run(_model_folder(output, each)) for each in courses]
+
+
+def _model_folder(output: Path, course: Course) -> Path:
+    return output / f"{course.arm}-seed-{course.seed}"

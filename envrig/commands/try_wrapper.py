@@ -1,8 +1,6 @@
 """`envrig try`: the free checks on one wrapper, and then rollouts."""
 
 import json
-import tempfile
-from contextlib import closing
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
@@ -12,17 +10,17 @@ from envrig.core.layers import Wrapper
 from envrig.core.records import Episode
 from envrig.errors import EnvrigError
 from envrig.experiment import layout
+from envrig.experiment.bridges import versioned
+from envrig.experiment.command_run import command_run, scratch_run
 from envrig.experiment.setup import Setup
 from envrig.method.proposals import Proposal
 from envrig.method.rollouts import Learner, Rollout
-from envrig.method.rows import Round
+from envrig.method.rows import Round, TaskRow
 from envrig.method.selection import wrappable_tasks
 from envrig.method.trial import Objective, Rung, Trial
 from envrig.objectives.band import Band
 from envrig.objectives.weakness import Weakness
 from envrig.roles import Brief
-from envrig.running.journal import Journal
-from envrig.running.progress import Progress
 from envrig.running.runner import Runner
 from envrig.store.formats import printable
 from envrig.vetting.effects import makes_a_difference
@@ -57,14 +55,10 @@ def try_wrapper(setup: Setup, file: Path, rollouts: int | None) -> Tried:
         some = ", ".join(list(allowed)[:3])
         return Tried(False, f"'{wrapper.task_id}' is no training task, and others are never wrapped. Try: {some}")
     objective = _objective(setup, wrapper, rollouts)
-    with (
-        tempfile.TemporaryDirectory() as scratch,
-        closing(Journal(layout.journal_path() if layout.PARAMS.is_file() else Path(scratch) / "journal")) as journal,
-        Progress("try") as progress,
-        setup.runner(journal, ["agent"], progress) as runner,
-    ):
+    [task] = (row.task for row in versioned([TaskRow.of(task, "training")], setup.params.env))
+    with (command_run if layout.PARAMS.is_file() else scratch_run)(setup, "try", ["agent"]) as runner:
         at = Round(setup.params.seeds[0])
-        baseline = _baseline(setup, runner, journal, at, task, play=isinstance(objective, Weakness) and rollouts != 0)
+        baseline = _baseline(setup, runner, at, task, play=isinstance(objective, Weakness) and rollouts != 0)
         proposal = Proposal(setup.roles["designer"], at, None, Brief(task, "drill", baseline, None))
         rung = Rung(proposal.row_for(wrapper))
         ids = {(None, task_id) for task_id in allowed} | {(link.env, link.task.id) for link in setup.links}
@@ -90,10 +84,10 @@ def _objective(setup: Setup, wrapper: Wrapper, rollouts: int | None) -> Objectiv
     return replace(setup.objective, rollouts=count)  # type: ignore[type-var]
 
 
-def _baseline(setup: Setup, runner: Runner, journal: Journal, at: Round, task: Task, play: bool) -> list[Episode]:
+def _baseline(setup: Setup, runner: Runner, at: Round, task: Task, play: bool) -> list[Episode]:
     """The pipeline's own baseline rollouts of the task: those that it has, or with `play` all of them."""
     jobs = [Rollout(setup.player, "baseline", at, task, index) for index in range(setup.params.baseline.rollouts)]
-    rows = runner.run(jobs) if play else filter(None, (job.recall(journal) for job in jobs))
+    rows = runner.run(jobs) if play else filter(None, (job.recall(runner.journal) for job in jobs))
     episodes = [row.record for row in rows]
     if play and not any(each.graded for each in episodes):
         raise EnvrigError(f"every unwrapped rollout ended in an error: {episodes[0].error}")

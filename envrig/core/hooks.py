@@ -7,8 +7,10 @@ from typing import Any, TypeVar
 from pydantic import BaseModel, ConfigDict, JsonValue, ValidationError
 
 from envrig.core.interface import Action, Observation
+from envrig.core.plain import require_shallow
 from envrig.core.sandbox import Sandbox
 from envrig.errors import LayerError, explain
+from envrig.texts import encodable
 
 HOOKS = ("filter_action", "modify_transition", "filter_observation")
 MOST_ADDED_CHARACTERS = 100_000
@@ -54,7 +56,8 @@ class Hooks:
         if isinstance(returned, dict) and "block" in returned:
             return self._checked("filter_action", _ReturnedBlock, returned).block
         checked = self._checked("filter_action", _ReturnedAction, returned)
-        return Action(checked.name, checked.args)
+        passed = Action(checked.name, checked.args)
+        return action if passed == encodable(action) else passed
 
     def modify_transition(self, action: Action, observation: Observation) -> Observation:
         return self._rewrite("modify_transition", observation, plain_action(action))
@@ -70,10 +73,14 @@ class Hooks:
             return observation
         given = {key: getattr(observation, key) for key in _ReturnedObservation.model_fields}
         checked = self._checked(hook, _ReturnedObservation, self._call(hook, *leading, given))
-        return replace(observation, **checked.model_dump(exclude_unset=True))
+        shown = encodable(given)
+        return replace(
+            observation, **{k: v for k, v in checked.model_dump(exclude_unset=True).items() if v != shown[k]}
+        )
 
     def _call(self, hook: str, *given: Any) -> Any:
-        returned = self._sandbox.call(hook, *given, self._state())
+        returned = self._sandbox.call(hook, *encodable((*given, self._state())))
+        require_shallow(returned, f"{self._name}: what {hook} returned", LayerError)
         if (size := len(repr(returned))) > MOST_ADDED_CHARACTERS and size > len(repr(given)) + MOST_ADDED_CHARACTERS:
             raise LayerError(f"{self._name}: {hook} added more than {MOST_ADDED_CHARACTERS:,} characters.")
         return returned

@@ -12,6 +12,7 @@ from typing import Any, Self
 from pydantic import ConfigDict
 
 from envrig.errors import EnvrigError
+from envrig.texts import encodable
 
 _CALL = re.compile(r"([\w.-]+)\((.*)\)", re.DOTALL)
 _KEY = re.compile(r"(?:^|\s*,)\s*([\w.-]+)\s*=\s*")
@@ -47,6 +48,8 @@ class Task:
     def __post_init__(self) -> None:
         if not all(isinstance(each, str) for each in (self.id, self.goal, self.split, self.version, self.group)):
             raise EnvrigError(f"a task's id, goal, split, version and group must be text: {self!r:.200}")
+        if not self.id.isascii() and self.id != encodable(self.id):
+            raise EnvrigError(f"the task id {self.id!r} is no UTF-8 text. If it is a file's name, rename the file.")
 
 
 @dataclass(frozen=True, slots=True)

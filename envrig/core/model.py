@@ -8,6 +8,7 @@ from envrig.errors import EnvrigError
 
 SCRIPTED_MODEL = "envrig-scripted"  # how the scripted endpoint signs its replies
 OWN_MODEL = "own agent"  # stands for the model behind tokens that an agent reports
+UNRECORDED = "unrecorded"  # the endpoint of a call in the first format, which kept none
 
 
 @dataclass(frozen=True)
@@ -63,13 +64,18 @@ class Reply:
 
 @dataclass(frozen=True)
 class Call:
-    """A paid call. `job_id` is None for a check, and `prompt` is the request's last message."""
+    """A paid call. `job_id` is None for a check, and `prompt` is the request's last message.
+
+    `cost` is in US dollars, at its role's price when it was made. It is None if there was none.
+    """
 
     job_id: str | None
     role: str
     model: str
     prompt: str
     reply: Reply
+    endpoint: str = UNRECORDED
+    cost: float | None = None
 
 
 Ask = Callable[[Request], Reply]

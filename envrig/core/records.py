@@ -1,9 +1,12 @@
 """What is kept of an episode."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from envrig.core.interface import Action, Observation, Verdict
+from envrig.masking import Secrets, has_mask
+from envrig.texts import encodable
 
 Outcome = Literal["success", "failure", "error", "unknown"]
 Ending = Literal["done", "steps", "time", "gave_up"]
@@ -95,3 +98,22 @@ class Episode:
     def own_steps(self) -> list[Step]:
         """The steps that the agent took itself, blocked ones included."""
         return [step for step in self.steps if step.action is not None]
+
+
+def masked_episode(episode: Episode) -> Episode:
+    """As it is stored, and as the designer and the miner get it."""
+    episode = encodable(episode)
+    said = [step.env_observation for step in (episode.opening, *episode.steps) if step]
+    hidden = Secrets(said, episode).hide(episode)
+    if hidden.verdict and episode.verdict and "prediction" in (details := episode.verdict.details):
+        # Another harness grades it, so what merely looks like a key, as in a patch of some test, has to stay.
+        prediction = Secrets(details["prediction"], by_shape=False).hide(details["prediction"])
+        return replace(
+            hidden, verdict=replace(hidden.verdict, details=hidden.verdict.details | {"prediction": prediction})
+        )
+    return hidden
+
+
+def unmasked(action: Action, said: Sequence[Observation]) -> Action:
+    """An action from a stored episode, with the secrets back in it that the environment has shown again."""
+    return Secrets(said).restore(action) if has_mask(action.args) else action

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from envrig.core.interface import Action, Environment
-from envrig.core.records import Episode, Step
+from envrig.core.records import Episode, Step, unmasked
 from envrig.errors import described_fault
 
 
@@ -45,6 +45,7 @@ class Replayer:
         for action in actions:
             if observation.done:
                 break
+            action = unmasked(action, [step.observation for step in steps])
             if self._is_listed(action, observation.actions):
                 observation = self._env.step(action)
                 steps.append(Step(action, action, observation))

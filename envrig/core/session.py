@@ -25,6 +25,7 @@ class Session:
         observation: The latest thing that the agent was shown.
         skills: The skills retrieved for this task, most relevant first.
         seed: The source for all of the agent's randomness.
+        hand_overs: How often a Chain has gone on to another task.
         fault: What the environment or a layer raised, which ended the episode.
         ask: Sends a request to a model and waits for the reply, while other episodes go on.
     """
@@ -39,7 +40,8 @@ class Session:
         self.ask: Ask = lambda request: clock.relay(partial(ask, request))
         self._env = env
         self._clock = clock
-        self._goal = env.playing.goal
+        self._playing = env.playing
+        self.hand_overs = 0
         self._steps_left = max_steps
         self._turn = 0
         self.fault: BaseException | None = None
@@ -47,7 +49,7 @@ class Session:
     @property
     def goal(self) -> str:
         """What the agent is asked to do now."""
-        return self._goal
+        return self._playing.goal
 
     @property
     def tools(self) -> list[Tool]:
@@ -98,7 +100,8 @@ class Session:
         for action in actions:
             self.observation = _own_copy(self._guarded(partial(self._env.step, action)))
             self._env.steps[-1] = replace(self._env.steps[-1], turn=self._turn)
-            self._goal = self._env.playing.goal
+            self.hand_overs += self._env.playing is not self._playing
+            self._playing = self._env.playing
             self._steps_left -= 1
             observations.append(self.observation)
             if self.done:

@@ -9,7 +9,7 @@ from typing import Any
 from envrig.core.hooks import Hooks
 from envrig.core.interface import Action, Environment, Observation, Verdict
 from envrig.core.plain import plain_observation, require_plain
-from envrig.core.records import Step
+from envrig.core.records import Step, unmasked
 from envrig.identity import seed_from
 
 
@@ -20,13 +20,17 @@ class Bare:
         self.env = env
         self.task = env.task(task_id)
         self.part = part
+        self._said: list[Observation] = []
 
     def start(self, seed: int) -> tuple[Step, list[Step]]:
         """The opening, and the steps that Stages took."""
-        return Step(env_observation=plain_observation(self.env.reset(self.task.id, seed))), []
+        self._said = [plain_observation(self.env.reset(self.task.id, seed))]
+        return Step(env_observation=self._said[0]), []
 
     def step(self, action: Action) -> Step:
-        return Step(action, action, plain_observation(self.env.step(action)), part=self.part)
+        action = unmasked(action, self._said)
+        self._said.append(plain_observation(self.env.step(action)))
+        return Step(action, action, self._said[-1], part=self.part)
 
     def verdict(self) -> Verdict:
         if not isinstance(verdict := self.env.verdict(), Verdict):

@@ -2,8 +2,9 @@
 
 import re
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from dataclasses import replace
+from pathlib import Path
 from typing import NoReturn
 
 import numpy as np
@@ -14,14 +15,13 @@ from envrig.diagnosing.flaw import Flaw
 from envrig.diagnosing.search import MOST_CITED, Finding, Member, Search, cited_in
 from envrig.errors import EnvrigError
 from envrig.experiment import layout
+from envrig.experiment.command_run import command_run
 from envrig.experiment.params_file import params_for_now
 from envrig.experiment.setup import Setup
 from envrig.identity import digest
 from envrig.method.clustering import Postmortem, cluster_postmortems
 from envrig.method.mining import mine_skills
 from envrig.method.rows import Round, SkillRow, episode_row
-from envrig.running.journal import Journal
-from envrig.running.progress import Progress
 from envrig.running.runner import Runner
 
 _STEPS = re.compile(r"\bsteps? (\d{1,6}(?:(?:,? and |, | to |-)\d{1,6})*)", re.IGNORECASE)
@@ -48,7 +48,8 @@ class NoEnvironment(Environment):
 class LogSetup(Setup):
     """The params of the experiment in this folder, if there is one, less its agent and environments."""
 
-    def __init__(self, settings: Sequence[str]) -> None:
+    def __init__(self, settings: Sequence[str], store: Path) -> None:
+        self._store = store
         stand_in = [] if layout.PARAMS.is_file() else [f"env.bridge={__name__}:{NoEnvironment.__name__}"]
         params = params_for_now(layout.PARAMS, [*stand_in, *settings])
         super().__init__(params.model_copy(update={"other_envs": {}}))
@@ -60,11 +61,7 @@ class LogSetup(Setup):
     @contextmanager
     def at_work(self, role: str) -> Iterator[Runner]:
         _ = self.roles[role].version  # refuses what is no such role
-        with (
-            closing(Journal(layout.journal_path())) as journal,
-            Progress(role) as progress,
-            self.runner(journal, [role], progress) as runner,
-        ):
+        with command_run(self, "diagnose", [role], self._store) as runner:
             yield runner
 
 

@@ -13,11 +13,12 @@ from envrig.core.playing import play
 from envrig.core.session import Session
 from envrig.core.skill import Skill
 from envrig.errors import EnvrigError
+from envrig.experiment.tariffs import tariffs
 from envrig.llm.sizes import tokens_in
 from envrig.method.clustering import MAX_CLUSTERS
 from envrig.method.rows import TaskRow
 from envrig.params import Params
-from envrig.running.budget import Usage
+from envrig.running.budget import Spent
 
 _TYPICAL_SKILL = Skill("x" * 50, "x" * 120, "x" * 250)
 _TOKENS_PER_STEP_SHOWN = 80
@@ -45,22 +46,19 @@ HIGH = Case(
 
 @dataclass(frozen=True)
 class Work:
-    """Rollouts, model calls, and tokens by model."""
-
     rollouts: float = 0
     calls: float = 0
-    usage: Mapping[str, Usage] = field(default_factory=dict)
+    spent: Spent = field(default_factory=Spent)
 
     @property
     def tokens(self) -> float:
-        return sum(usage.tokens for usage in self.usage.values())
+        return self.spent.tokens
 
     def __add__(self, other: "Work") -> "Work":
-        usage = {m: self.usage.get(m, Usage()) + other.usage.get(m, Usage()) for m in {*self.usage, *other.usage}}
-        return Work(self.rollouts + other.rollouts, self.calls + other.calls, usage)
+        return Work(self.rollouts + other.rollouts, self.calls + other.calls, self.spent + other.spent)
 
     def __mul__(self, times: float) -> "Work":
-        return Work(self.rollouts * times, self.calls * times, {m: usage * times for m, usage in self.usage.items()})
+        return Work(self.rollouts * times, self.calls * times, self.spent * times)
 
 
 class Estimator:
@@ -69,6 +67,7 @@ class Estimator:
     def __init__(self, params: Params, roles: Mapping[str, Role], env: Environment, tasks: Sequence[TaskRow]) -> None:
         self._params = params
         self._roles = roles
+        self._tariffs = tariffs(params)
         self._env = env
         self._samples = [row.task_id for row in tasks if row.role == "training"][:3]
         skills = [_TYPICAL_SKILL] * params.retrieval.top_k
@@ -103,7 +102,7 @@ class Estimator:
             # Each arm is then observed on its own, and skills lengthen the agent's prompts.
             later = sum(per_seed.values(), per_seed["baseline"] * (trained_arms - 1))
             longer = skilled.tokens / rollout.tokens if rollout.tokens else 1
-            later = Work(later.rollouts, later.calls, (later * longer).usage)
+            later = Work(later.rollouts, later.calls, later.spent * longer)
             per_seed["rounds"] = later * (params.rounds - 1)
         per_seed["evaluate"] += rollout * scored
         return {stage: work * len(params.seeds) for stage, work in per_seed.items()}
@@ -119,7 +118,7 @@ class Estimator:
             growth = (sizes[-1] - sizes[0]) / max(len(sizes) - 1, 1)
             rest = accumulate([growth] * (steps - len(sizes)), initial=sizes[-1])
             prompts.append(sum(min(size, agent.voice.context_tokens) for size in [*sizes[:-1], *rest]))
-        return Work(1, steps, {agent.voice.model: Usage(fmean(prompts), 0, steps * case.agent_reply)})
+        return Work(1, steps, self._spent("agent", fmean(prompts), steps * case.agent_reply))
 
     def _prompt_sizes(self, task_id: str, steps: int, reply_tokens: int, skills: Sequence[Skill]) -> list[float]:
         sizes: list[float] = []
@@ -146,4 +145,8 @@ class Estimator:
             return Work()
         templates = tokens_in([text for name, text in voice.prompts.items() if name.startswith(prompt)])
         shown = transcripts * self._params.env.max_steps * case.share_of_steps * _TOKENS_PER_STEP_SHOWN
-        return Work(0, 1, {voice.model: Usage(min(templates + shown, voice.context_tokens), 0, case.other_reply)})
+        return Work(0, 1, self._spent(role, min(templates + shown, voice.context_tokens), case.other_reply))
+
+    def _spent(self, role: str, prompt: float, completion: float) -> Spent:
+        price = self._tariffs[role].price
+        return Spent(prompt + completion, price.of(prompt, 0, completion) if price else 0)

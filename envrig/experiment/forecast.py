@@ -2,13 +2,13 @@
 
 from collections import Counter
 from collections.abc import Callable
-from contextlib import closing
 
 from envrig.experiment import layout
 from envrig.experiment.estimate import HIGH, LOW, Case, Estimator, Work
+from envrig.experiment.journal_files import open_journal
 from envrig.experiment.setup import Setup
 from envrig.method.selection import scored_tasks
-from envrig.running.journal import Journal
+from envrig.running.budget import Spent
 from envrig.stats import MIN_TASKS
 from envrig.store.formats import plain_table, wide_console
 
@@ -28,11 +28,11 @@ def print_forecast(setup: Setup) -> None:
         return work | {"total": sum(work.values(), Work())}
 
     low, high = (stages(case, training, max(splits)) for case in (LOW, HIGH))
-    priced = high["total"].usage.keys() <= budget.prices.keys()
+    priced = all(setup.tariffs[role].price for role in setup.models)
     columns: dict[str, Callable[[Work, Case], str]] = {
         "rollouts": lambda work, _: f"{work.rollouts:,.0f}",
         "million tokens": lambda work, _: f"{work.tokens / 1e6:,.2f}",
-        "dollars": lambda work, _: f"{budget.dollars(work.usage):,.2f}" if priced else "?",
+        "dollars": lambda work, _: f"{work.spent.usd:,.2f}" if priced else "?",
         "hours": lambda work, case: f"{work.calls * case.seconds_per_call / params.llm.concurrency / 3600:,.2f}",
     }
     table = plain_table("stage", *columns)
@@ -49,11 +49,11 @@ def print_forecast(setup: Setup) -> None:
         console.print("Set llm.price to see dollars.")
     spent = _spent_so_far()
     if spent.tokens:
-        dollars = f", for ${budget.dollars(spent.usage):,.2f}" if priced else ""
+        dollars = f", for ${spent.usd:,.2f}" if spent.usd else ""
         console.print(f"This folder has paid for {spent.tokens:,.0f} tokens so far{dollars}, which the budget counts.")
-    if budget.tokens is None and budget.usd is None:
+    if not budget.is_set:
         return
-    if not budget.overrun((spent + high["total"]).usage):
+    if not budget.overrun(spent + high["total"].spent):
         console.print("The budget covers the upper end.")
         return
 
@@ -62,7 +62,7 @@ def print_forecast(setup: Setup) -> None:
         floor = min(MIN_TASKS, max(splits))
         counts = [(n, max(floor, max(splits) * n // training)) for n in range(training, 0, -1)]
         counts += [(1, n) for n in range(floor - 1, 0, -1)]
-        fit = next((each for each in counts if not budget.overrun((spent + stages(case, *each)["total"]).usage)), None)
+        fit = next((each for each in counts if not budget.overrun(spent + stages(case, *each)["total"].spent)), None)
         line = f"{name}, the budget fits env.train_tasks={fit[0]} and env.eval_tasks={fit[1]}." if fit else ""
         if fit is None:
             line = f"{name}, the budget fits no run at all. Warning: it would stop before any result."
@@ -71,8 +71,8 @@ def print_forecast(setup: Setup) -> None:
         console.print(line)
 
 
-def _spent_so_far() -> Work:
+def _spent_so_far() -> Spent:
     if not layout.journal_path().exists():
-        return Work()
-    with closing(Journal(layout.journal_path())) as journal:
-        return Work(usage=journal.spending())
+        return Spent()
+    with open_journal() as journal:
+        return journal.spending()

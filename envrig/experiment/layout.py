@@ -16,6 +16,9 @@ SCORED_TASKS = DATA / "tasks" / "scored.parquet"
 ALL_TASKS = DATA / "tasks" / "all.parquet"
 VERSIONS = DATA / "tasks" / "versions.json"
 RETRIES = DATA / "retries"
+# These two lie in the one lasting output that every dvc.yaml has, and whose stage always runs.
+COMMANDS = RETRIES / "commands"
+REST_OF_JOURNAL = RETRIES / "journal"
 LATER_ROUNDS = DATA / "rounds"
 REPORT = DATA / "report.html"
 METRICS = DATA / "metrics"
@@ -38,6 +41,11 @@ def round_folder(stage: str, seed: int, round_number: int) -> Path:
 def stage_files(stage: str, name: str, under: Sequence[Path] = (DATA, LATER_ROUNDS)) -> list[Path]:
     """A stage's Parquet files of this name, of all seeds and rounds. The stage may be `*`."""
     return [file for folder in under for file in sorted(folder.glob(f"{stage}/seed-*/round-*/{name}.parquet"))]
+
+
+def command_files(name: str) -> list[Path]:
+    """The Parquet files of this name from commands such as `audit`."""
+    return sorted(COMMANDS.glob(f"*/{name}.parquet"))
 
 
 def stamp(name: str) -> Path:

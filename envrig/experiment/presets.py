@@ -17,7 +17,7 @@ class Preset:
 
 
 _MODELS = ("agent.kind=llm", "designer.kind=llm", "miner.kind=llm")
-_NEEDS_A_MODEL = """Set llm.model, and llm.base_url unless that is OpenAI's. Put the key in OPENAI_API_KEY.
+_NEEDS_A_MODEL = """Set llm.model and OPENAI_API_KEY. For another server, set llm.base_url and llm.key_variable.
 See the cost with `envrig run --estimate`, set a budget, and start with `envrig run`."""
 
 

@@ -42,6 +42,16 @@ def sole_run(wait_seconds: float = 0) -> Iterator[None]:
 
 
 @contextmanager
+def if_free() -> Iterator[bool]:
+    """Whether no run uses the experiment. If so, none starts meanwhile."""
+    lock = FileLock(layout.lock("run"), timeout=0)
+    with ExitStack() as held:
+        with suppress(Timeout):
+            held.enter_context(lock)
+        yield lock.is_locked and not _lock_is_held()
+
+
+@contextmanager
 def params_held_still() -> Iterator[None]:
     """DVC would record a stage as done under params that it never used."""
     before = layout.PARAMS.read_bytes()

@@ -1,63 +1,66 @@
 """From params to the things that a run works with."""
 
 import math
-import re
+import os
 import sys
+import time
 from collections.abc import Callable, Collection, Sequence
-from contextlib import closing
 from dataclasses import replace
 from functools import cached_property, partial
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, get_args
 
 from envrig.casting import Role, RoleName
 from envrig.core.interface import Environment
-from envrig.core.model import OWN_MODEL
 from envrig.core.skill import Skill
 from envrig.core.wrapped import wrap
 from envrig.embedding import Embed, Embedder
 from envrig.errors import EnvrigError, require_extra
 from envrig.experiment import layout
-from envrig.identity import code_version, data_digest, digest, source_digest
+from envrig.experiment.bridges import bridge_version, data_path, factory, own_files, versioned
+from envrig.experiment.journal_files import open_journal
+from envrig.experiment.tariffs import tariffs
+from envrig.identity import digest, source_digest
 from envrig.llm.chat import Voice
 from envrig.llm.templates import load_prompts
+from envrig.masking import masked
 from envrig.method.rollouts import Player
 from envrig.method.rows import TaskRow
 from envrig.method.screening import screen_tasks
-from envrig.method.selection import select_tasks, training_tasks
+from envrig.method.selection import select_tasks, training_sample
 from envrig.method.trial import Objective
 from envrig.objectives.band import Band
 from envrig.objectives.signal import Signal
 from envrig.objectives.weakness import Weakness
 from envrig.params import EnvParams, LlmParams, Params
-from envrig.plugins import bridge_class, make
 from envrig.roles import Link
-from envrig.running.budget import Budget, Price
+from envrig.running.budget import Budget, Tariff
+from envrig.running.inputs import Inputs, Revision, current_revision
 from envrig.running.jobs import Job
 from envrig.running.journal import Journal
 from envrig.running.process import Executor, LocalExecutor
 from envrig.running.progress import Progress
 from envrig.running.runner import Runner
 from envrig.running.switchboard import ModelAccess
+from envrig.running.watching import Watched, env_reader
 from envrig.store.banks import read_bank
+
+# Where an agent of the user's most likely calls its model.
+_ADDRESS_VARIABLES = ("OPENAI_BASE_URL", "ANTHROPIC_BASE_URL")
 
 
 class Setup:
     def __init__(self, params: Params) -> None:
         self.params = params
-
-    @property
-    def data(self) -> Path | None:
-        return _data_path(self.params.env)
+        self._started = time.time_ns()
 
     @property
     def make_env(self) -> Callable[[], Environment]:
-        return _factory(self.params.env)
+        return factory(self.params.env)
 
     @property
     def make_others(self) -> dict[str, Callable[[], Environment]]:
-        return {name: _factory(env) for name, env in self.params.other_envs.items()}
+        return {name: factory(env) for name, env in self.params.other_envs.items()}
 
     def make_linked_env(self) -> Environment:
         return wrap(self.make_env(), others={name: build() for name, build in self.make_others.items()})
@@ -67,13 +70,14 @@ class Setup:
         """The training tasks of the other environments, less any that is held out in this one."""
         links = []
         for name, params in self.params.other_envs.items():
-            with _factory(params)() as other:
-                links += [Link(task, name) for task in training_tasks(other, params)[: params.train_tasks]]
+            with factory(params)() as other:
+                rows = [TaskRow.of(task, "training") for task in training_sample(other, params, seed=0)]
+            links += [Link(row.task, name) for row in versioned(rows, params)]
         if not links:
             return []
         with self.make_env() as env:
-            training = training_tasks(env, self.params.env)[: self.params.env.train_tasks]
-            barred = {(task.id, task.goal) for task in env.tasks()} - {(task.id, task.goal) for task in training}
+            training = {task.id for task in training_sample(env, self.params.env, seed=0)}
+            barred = {(task.id, masked(task.goal)) for task in env.tasks() if task.id not in training}
         return [link for link in links if (link.task.id, link.task.goal) not in barred]
 
     @cached_property
@@ -95,24 +99,46 @@ class Setup:
         return models
 
     @cached_property
+    def tariffs(self) -> dict[str, Tariff]:
+        return tariffs(self.params)
+
+    @cached_property
+    def watched(self) -> Watched:
+        return Watched(self._started, own_files(self._envs.values()), self.params.ignore_files)
+
+    @cached_property
+    def revisions(self) -> dict[str, Revision]:
+        """For each environment and role, the state of the local files that it reads."""
+        owners = {reader: f"{reader} {env.bridge}" for reader, env in self._envs.items()}
+        owners |= {role: f"{role} {self._kind(role)}" for role in get_args(RoleName)}
+        owners["agent"] += f" {digest(self._command)}" if self._command else ""
+        if not (layout.journal_path().exists() or layout.VERSIONS.exists()):
+            return {reader: Revision(owner) for reader, owner in owners.items()}
+        with open_journal() as journal:
+            return {reader: current_revision(journal, owner, self.watched) for reader, owner in owners.items()}
+
+    @cached_property
     def roles(self) -> dict[str, Role]:
-        roles = {name: Role(name, self._kind(name), self._voice(name)) for name in get_args(RoleName)}
-        agent = self.params.agent
-        command = tuple(agent.command) if agent.kind == "command" else ()
-        return roles | {"agent": replace(roles["agent"], command=command, revision=agent.version)}
+        roles = {}
+        for name in get_args(RoleName):
+            role = Role(name, self._kind(name), self._voice(name))
+            own = [os.environ.get(variable) for variable in _ADDRESS_VARIABLES if role.is_own]
+            endpoint = self.tariffs.get(name, Tariff()).endpoint
+            roles[name] = replace(role, context=digest(endpoint, own, self.revisions[name].id))
+        return roles | {"agent": replace(roles["agent"], command=self._command, revision=self.params.agent.version)}
 
     @cached_property
     def verifier(self) -> str:
-        """Changes with the bridge's source and options."""
-        return _verifier(self.params.env)
+        """Changes with the bridge's source and options, and with the local files that it reads."""
+        return f"{self.params.env.bridge} {self._env_version(env_reader())}"
 
     @cached_property
     def player(self) -> Player:
         agent = self.roles["agent"]
-        version = digest(agent.version, self.verifier, source_digest("envrig.core"))
+        version = digest(agent.version, agent.context, self.verifier, source_digest("envrig.core"))
         others = {
-            name: digest(_verifier(env), [link for link in self.links if link.env == name])
-            for name, env in self.params.other_envs.items()
+            name: digest(self._env_version(env_reader(name)), [link for link in self.links if link.env == name])
+            for name in self.params.other_envs
         }
         max_seconds = self.params.agent.max_seconds if agent.is_own else None
         return Player(agent, self.params.env.max_steps, version, max_seconds, others)
@@ -141,8 +167,16 @@ class Setup:
         access = self.model_access() if roles else None
         lanes = math.ceil(at_once / params.workers)
         others = self.make_others if roles else {}
-        executor, timeout = self._executor(roles), params.env.timeout
-        return Runner(self.make_env, journal, params.workers, lanes, access, progress, timeout, others, executor)
+        for role, tariff in self.tariffs.items() if roles else ():
+            journal.set_missing_costs(role, tariff)
+        timeout, executor, inputs = (
+            params.env.timeout,
+            self._executor(roles),
+            Inputs(journal, self.revisions, self.watched),
+        )
+        return Runner(
+            self.make_env, journal, params.workers, lanes, access, progress, timeout, others, executor, inputs
+        )
 
     def _executor(self, roles: Collection[str]) -> Executor:
         if self.params.executor == "local":
@@ -150,23 +184,17 @@ class Setup:
         require_extra("dask", "executor: dask", "distributed")
         from envrig.running.cluster import DaskExecutor
 
-        envs = [(env, _data_path(env)) for env in (self.params.env, *self.params.other_envs.values())]
+        envs = [(env, data_path(env)) for env in self._envs.values()]
         find_versions = partial(_versions, envs, [self.roles[role] for role in roles])
         return DaskExecutor(self.params.dask.scheduler, self.params.workers, find_versions)
 
     @cached_property
     def budget(self) -> Budget:
-        billed = {llm.model: llm.price for llm in self.models.values()}
-        billed |= {OWN_MODEL: self.params.llm_for("agent").price} if self.roles["agent"].is_own else {}
-        prices = {
-            model: Price(price.input, price.input if price.cached is None else price.cached, price.output)
-            for model, price in billed.items()
-            if price
-        }
-        unpriced = [model for model in billed if model not in prices]
-        budget = Budget(self.params.budget.tokens, self.params.budget.usd, prices).within_allowance()
-        if budget.usd is not None and unpriced:
-            raise EnvrigError(f"budget.usd needs the price of '{unpriced[0]}'. Set llm.price, or use budget.tokens.")
+        budget = Budget(self.params.budget.tokens, self.params.budget.usd).within_allowance()
+        for role, tariff in self.tariffs.items():
+            if budget.usd is not None and tariff.price is None:
+                fix = f"Set llm.price or {role}.llm.price, or use budget.tokens."
+                raise EnvrigError(f"budget.usd needs the price of '{tariff.model}'. {fix}")
         return budget
 
     def select_tasks(self) -> list[TaskRow]:
@@ -182,20 +210,27 @@ class Setup:
 
     def screened(self, rows: list[TaskRow]) -> list[TaskRow]:
         """With the version of each task's data, and with the reason where one is broken."""
-        if self.data and not all(row.version for row in rows):
-            # The bridge does not say when a task's data changes, so any change of the data has to count.
-            version = data_digest(self.data)
-            rows = [replace(row, version=row.version or version) for row in rows]
-        with closing(Journal(layout.journal_path())) as journal:
+        with open_journal() as journal:
             checks = digest(self.verifier, source_digest("envrig.checking"))
-            return screen_tasks(partial(self.run_afresh, journal), rows, checks)
+            return screen_tasks(partial(self.run_afresh, journal), versioned(rows, self.params.env), checks)
 
     def model_access(self) -> ModelAccess:
         if not self.models:
-            return ModelAccess(budget=self.budget)
+            return ModelAccess(budget=self.budget, tariffs=self.tariffs)
         from envrig.llm.client import Models  # half a second of imports, which an offline run is spared
 
-        return ModelAccess(Models(self.models), self.params.llm.concurrency, self.budget)
+        return ModelAccess(Models(self.models), self.params.llm.concurrency, self.budget, self.tariffs)
+
+    @property
+    def _envs(self) -> dict[str, EnvParams]:
+        return {env_reader(name): env for name, env in {"": self.params.env, **self.params.other_envs}.items()}
+
+    @property
+    def _command(self) -> tuple[str, ...]:
+        return tuple(self.params.agent.command) if self.params.agent.kind == "command" else ()
+
+    def _env_version(self, reader: str) -> str:
+        return digest(bridge_version(self._envs[reader]), self.revisions[reader].id)
 
     def _kind(self, role: str) -> str:
         return str(getattr(self.params, role).kind)
@@ -209,26 +244,9 @@ class Setup:
         return Voice(role, llm.model, sampling, llm.send_seed, llm.context_tokens, llm.tool_format, prompts)
 
 
-def _data_path(env: EnvParams) -> Path | None:
-    return (layout.home() / Path(env.data).expanduser()).resolve() if env.data else None
-
-
-def _factory(env: EnvParams) -> Callable[[], Environment]:
-    data = {"data": str(_data_path(env))} if env.data else {}
-    return partial(make, env.bridge, **data, **env.options)
-
-
 def _versions(envs: Sequence[tuple[EnvParams, Path | None]], roles: Sequence[Role]) -> dict[str, str]:
     """What must be the same on another machine for it to give the same rows."""
     versions = {"Python": "{}.{}".format(*sys.version_info), "envrig": source_digest("envrig")}
-    versions |= {f"bridge {env.bridge}": digest(_verifier(env)) for env, _ in envs}
+    versions |= {f"bridge {env.bridge}": bridge_version(env) for env, _ in envs}
     versions |= {f"data {path}": "present" if path.exists() else "missing" for _, path in envs if path}
     return versions | {f"{role.name} {role.kind}": role.version for role in roles}
-
-
-def _verifier(env: EnvParams) -> str:
-    named_in = env.bridge.partition(":")[0] if ":" in env.bridge else "builtins"
-    # An option such as module:name brings in code of the user's too.
-    named = (match[1] for value in env.options.values() if (match := re.fullmatch(r"(\w+)[\w.]*:[^/]+", str(value))))
-    more = [source_digest(module) for module in named if module not in sys.stdlib_module_names and find_spec(module)]
-    return f"{env.bridge} {digest(code_version(bridge_class(env.bridge), named_in), env.options, more)}"

@@ -1,8 +1,9 @@
 """What every stage has in common: params, the runner, and files laid out by seed and round."""
 
 import json
+import shutil
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import closing
+from contextlib import suppress
 from copy import copy
 from functools import cached_property
 from pathlib import Path
@@ -13,20 +14,23 @@ import polars as pl
 from envrig.core.interface import Task
 from envrig.errors import exit_on_error
 from envrig.experiment import layout
-from envrig.experiment.earlier import take_over
+from envrig.experiment.journal_files import open_journal, write_entries
 from envrig.experiment.params_file import load_params
 from envrig.experiment.recovery import end_with_the_run
 from envrig.experiment.setup import Setup
+from envrig.identity import digest, source_digest
+from envrig.masking import masked_settings
 from envrig.method.mining import bank_of
 from envrig.method.retrieval import skills_by_task
 from envrig.method.rollouts import Learner
 from envrig.method.rows import CallRow, EpisodeRow, Round, SampleRow, SkillRow, TaskRow
 from envrig.params import Arm, Params
-from envrig.running.journal import Journal
+from envrig.running.inputs import edited_in_mid_run, journal_keys
 from envrig.running.progress import Progress
 from envrig.running.runner import Runner
 from envrig.store.parquet import read_rows, scan, write_rows
 from envrig.store.steps import StepRow, step_rows
+from envrig.textfiles import read_text
 
 _ROLES_AT_WORK = {
     "baseline": ["agent"],
@@ -67,9 +71,37 @@ class StageRun(Setup):
 
     @cached_property
     def versions(self) -> dict[str, str]:
-        """What the `tasks` stage found of the code and the bridge."""
-        versions: dict[str, str] = json.loads(layout.VERSIONS.read_text(encoding="utf-8"))
-        return versions
+        """Those of the code and the bridge, on which every stage depends."""
+        code = digest(source_digest("envrig"), source_digest("envrig.stages"), self.verifier)
+        return {"code": code, "verifier": self.verifier}
+
+    def stamp_of(self, name: str) -> str:
+        """A role's version, and on a second line its context."""
+        role = self.roles[name]
+        limit = f" within {self.player.max_seconds:g} s" if name == "agent" and self.player.max_seconds else ""
+        return f"{role.voice.model if role.voice else role.kind} {role.version}{limit}\n{role.context}\n"
+
+    @property
+    def recorded_params(self) -> dict[str, Any]:
+        """Without secrets, and without what cannot change a result or lies in the roles' contexts."""
+        transport = {"base_url", "moved", "key_variable", "concurrency", "timeout", "retries"}
+        left_out: dict[str, Any] = dict.fromkeys(
+            ("workers", "budget", "gate", "executor", "dask", "ignore_files"), True
+        )
+        left_out |= {"llm": transport} | {role: {"llm": transport} for role in self.roles}
+        recorded = self.params.model_dump(mode="json", exclude=left_out)
+        recorded["agent"]["command"] = masked_settings({"": " ".join(recorded["agent"]["command"])})[""].split()
+        return masked_settings(recorded)
+
+    def require_unchanged(self) -> None:
+        """Since the stage `tasks`, or one run would hold the verdicts of two verifiers."""
+        roles = _ROLES_AT_WORK.get(self.name, self.roles if self.name == "rounds" else ())
+        changed = [f"the {role}" for role in roles if read_text(layout.stamp(role)) != self.stamp_of(role)]
+        if json.loads(read_text(layout.VERSIONS)) != self.versions:
+            changed.append("the code of the bridge or of envrig")
+        files = [path for revision in self.revisions.values() for path in revision.edited]
+        if changed:
+            raise edited_in_mid_run(", ".join(files) or changed[0])
 
     def tasks(self, at: Round) -> list[Task]:
         """Those that this seed trains on."""
@@ -98,15 +130,20 @@ class StageRun(Setup):
     def for_each_round(self, work: Callable[[Runner, Round], None]) -> None:
         """Do the stage's work on the one runner, and file the model calls that each round rested on."""
         title = self.name if self.number == 1 else f"round {self.number}, {self.name}"
-        with closing(Journal(layout.journal_path())) as journal, Progress(title) as progress:
+        roles = _ROLES_AT_WORK[self.name]
+        with open_journal() as journal, Progress(title) as progress:
             if self.number == 1:
-                take_over(journal, layout.DATA, self.name, self.rounds)
-            with self.runner(journal, _ROLES_AT_WORK[self.name], progress) as runner:
+                remove_other_rounds(layout.DATA / self.name, self.rounds)
+            with self.runner(journal, roles, progress) as runner:
+                runner.on_result = lambda row: journal.used.discard(row.key) if isinstance(row, EpisodeRow) else None
                 for at in self.rounds:
                     self._calls = []
                     work(runner, at)
                     self.bill(runner, at, None)
                     self.write(at, CallRow, self._calls)
+            at_work = [each for reader, each in self.revisions.items() if reader in roles or reader not in self.roles]
+            folder = layout.round_folder(self.name, self.params.seeds[0], self.number)
+            write_entries(journal, folder, journal.used.union(journal_keys(journal, at_work)))
 
     def bill(self, runner: Runner, at: Round, arm: Arm | None) -> None:
         """Put the model calls since the last bill down to this arm."""
@@ -146,8 +183,20 @@ class StageRun(Setup):
             path.write_text(text, encoding="utf-8")
 
 
+def remove_other_rounds(folder: Path, rounds: Sequence[Round]) -> None:
+    """Of one stage's files. Open the journal first, which takes over what they paid for."""
+    wanted = {layout.round_folder(folder.name, at.seed, at.number) for at in rounds}
+    for stale in set(folder.glob("seed-*/round-*")) - wanted:
+        shutil.rmtree(stale)
+        with suppress(OSError):
+            stale.parent.rmdir()
+
+
 def run_stage(name: str, work: Callable[[StageRun], None]) -> None:
     with exit_on_error():
         end_with_the_run()
         layout.require_experiment()
-        work(StageRun(name, load_params(layout.PARAMS)))
+        run = StageRun(name, load_params(layout.PARAMS))
+        if name != "tasks":
+            run.require_unchanged()
+        work(run)

@@ -4,7 +4,7 @@ import json
 from dataclasses import asdict, replace
 from typing import Any
 
-from envrig.core.interface import Action, Observation
+from envrig.core.interface import Action, Observation, Tool
 from envrig.core.model import Reply
 from envrig.core.session import Session
 from envrig.errors import ModelError
@@ -29,7 +29,7 @@ class LlmAgent:
         attempt = _Attempt(session, chat)
         malformed: list[Reply] = []
         while not session.done and len(malformed) < MOST_MALFORMED_IN_A_ROW:
-            if attempt.about != (session.goal, session.tools):  # a Chain has handed over
+            if attempt.hand_overs != session.hand_overs:
                 attempt = _Attempt(session, chat)
             reply, acted = attempt.take_turn()
             malformed = [] if acted else [*malformed, reply]
@@ -41,12 +41,11 @@ class _Attempt:
     """The conversation about one goal."""
 
     def __init__(self, session: Session, chat: Chat) -> None:
-        self.about = goal, tools = session.goal, session.tools
+        self.hand_overs, goal = session.hand_overs, session.goal
         self._session = session
         self._chat = chat
         self._replies = 0
-        self._format = {"native_tools": chat.native_tools, "commands": actions.takes_commands(tools)}
-        system = chat.prompt("system", tools=actions.described(tools), **self._format)
+        system = self._instructions(session.tools)
         skills = "\n".join(f"- {skill.title} (when: {skill.when}) {skill.content}" for skill in session.skills)
         task = chat.prompt(
             "task",
@@ -58,11 +57,18 @@ class _Attempt:
 
     def take_turn(self) -> tuple[Reply, bool]:
         """The model's reply, and whether it led to an action."""
+        if (tools := self._session.tools) != self._tools:
+            self._conversation.system = self._instructions(tools)
         reply = self._chat.send(lambda: self._conversation.within(self._chat.room), **self._offer())
         self._replies += 1
         calls = reply.message.get("tool_calls")
         follow = self._call_tools if calls and isinstance(calls, list) else self._follow_text
         return reply, follow(reply.message)
+
+    def _instructions(self, tools: list[Tool]) -> str:
+        self._tools = list(tools)
+        self._format = {"native_tools": self._chat.native_tools, "commands": actions.takes_commands(tools)}
+        return self._chat.prompt("system", tools=actions.described(tools), **self._format)
 
     def _offer(self) -> dict[str, Any]:
         if not self._chat.native_tools:

@@ -27,7 +27,7 @@ _SMALLEST_ROOM = 1_000
 
 @dataclass(frozen=True)
 class Voice:
-    """All that decides what a role asks of its model. The endpoint's address is no part of that."""
+    """All that decides what a role asks of its model."""
 
     role: str
     model: str

@@ -1,15 +1,14 @@
 """The one client, for any endpoint that speaks OpenAI's chat completions. Every retry happens here."""
 
 import json
-import os
 import re
 import sys
 import threading
 import time
 from collections.abc import Mapping
+from contextlib import closing
 from dataclasses import replace
 from typing import Any, cast
-from urllib.parse import urlsplit
 
 import httpx2
 import openai
@@ -18,13 +17,17 @@ from pydantic_core import to_json
 
 from envrig.core.model import Reply, Request
 from envrig.errors import EnvrigError, ModelError
+from envrig.llm.endpoints import address_of, has_openai_settings, key_advice, key_for
 from envrig.llm.responses import WARNINGS, error_text, read_response
 from envrig.params import LlmParams
+from envrig.texts import encodable
 
 _TRIES_BEFORE_A_NOTE = 3
 _LONGEST_WAIT = 120.0
 _BACK_OFF = tenacity.wait_exponential(multiplier=0.5, max=30) + tenacity.wait_random(0, 0.25)
 _SHORTEST_SECRET = 8  # masking a stand-in key such as "x" would garble replies
+
+_PLAIN_HEADERS = ("host", "accept", "accept-encoding", "connection", "content-type", "content-length", "user-agent")
 
 _QUOTA = re.compile(r"insufficient_quota|credit balance|insufficient (balance|credits|funds)", re.IGNORECASE)
 _BAD_KEY = re.compile(r"api[ _-]?key", re.IGNORECASE)
@@ -66,15 +69,12 @@ class Models:
 class Client:
     def __init__(self, params: LlmParams) -> None:
         self._params = params
-        self._key = os.environ.get(params.key_variable, "").strip()
-        if not (self._key or params.base_url):
-            raise EnvrigError(f"there is no key: set {params.key_variable}, or set llm.base_url to your own server.")
-        if not (self._key.isascii() and self._key.isprintable()):
-            raise EnvrigError(f"{params.key_variable} holds characters that no key has. Copy the key again.")
+        self._key = key_for(params)
+        self._is_foreign = not has_openai_settings(params)
         self._tls = httpx2.create_ssl_context()
         self._noted = False
         self._per_thread = threading.local()
-        self._host = urlsplit(str(self._openai.base_url)).netloc.rpartition("@")[2]
+        self._host = httpx2.URL(address_of(params)).netloc.decode()
 
     @property
     def _openai(self) -> openai.OpenAI:
@@ -82,12 +82,20 @@ class Client:
         if not hasattr(self._per_thread, "client"):
             self._per_thread.client = openai.OpenAI(
                 api_key=self._key or "none",
-                base_url=self._params.base_url or "https://api.openai.com/v1",  # whatever OPENAI_BASE_URL says
+                base_url=address_of(self._params),
                 timeout=self._params.timeout,
                 max_retries=0,
-                http_client=openai.DefaultHttpxClient(verify=self._tls),
+                http_client=openai.DefaultHttpxClient(verify=self._tls, event_hooks={"request": [self._strip]}),
             )
         return cast(openai.OpenAI, self._per_thread.client)
+
+    def _strip(self, request: httpx2.Request) -> None:
+        """The `openai` package adds headers from its own variables, which are meant for one server alone."""
+        if self._is_foreign or request.url.netloc.decode() != self._host:
+            for name in set(request.headers).difference(_PLAIN_HEADERS):
+                del request.headers[name]
+            if self._key and request.url.netloc.decode() == self._host:
+                request.headers["Authorization"] = f"Bearer {self._key}"
 
     def complete(self, request: Request) -> Reply:
         """Raises ModelError if this call failed, and EnvrigError if every other would too."""
@@ -107,18 +115,30 @@ class Client:
     def _attempt(self, request: Request) -> Reply:
         started = time.perf_counter()
         try:
-            # The typed call would walk the whole conversation at each step, and drop fields that it does not know.
-            response = self._openai.post("/chat/completions", content=to_json(request.body), cast_to=bytes)
+            response = self._post(request)
         except openai.APIStatusError as error:
             return self._declined(request, error.status_code, self._masked(error.response.text), error.response.headers)
-        except openai.APIConnectionError as error:
+        except (openai.APIConnectionError, httpx2.RequestError) as error:
             raise _PassingError(self._masked(f"{error.__cause__ or error}. Is it running at llm.base_url?")) from None
         text = self._masked(response.decode(errors="replace"))
         try:
             reply = read_response(json.loads(text), request, self._chooses_format(request))
-        except ValueError:
+        except (ValueError, RecursionError):
             raise _PassingError(f"HTTP 200 without a completion: {error_text(text)}") from None
         return replace(reply, seconds=time.perf_counter() - started)
+
+    def _post(self, request: Request) -> bytes:
+        deadline, chunks = time.monotonic() + self._params.timeout, []
+        # The typed call would walk the whole conversation at each step, and drop fields that it does not know.
+        response = self._openai.post(
+            "/chat/completions", content=to_json(encodable(request.body)), cast_to=httpx2.Response, stream=True
+        )
+        with closing(response):
+            for chunk in response.iter_bytes():
+                if time.monotonic() > deadline:  # some servers send blanks to keep a connection alive
+                    raise _PassingError(f"the reply took more than {self._params.timeout:g} s (llm.timeout)")
+                chunks.append(chunk)
+        return b"".join(chunks)
 
     def _declined(self, request: Request, status: int, body: str, headers: Mapping[str, str]) -> Reply:
         said, model = f"HTTP {status}: {error_text(body)}", request.body["model"]
@@ -131,8 +151,10 @@ class Client:
         if status in (408, 409, 429) or (status >= 500 and not (request.check and _NO_TOOLS.search(body))):
             raise _PassingError(said, _retry_after(headers)) from None
         if status in (401, 403) or _BAD_KEY.search(body):
-            state = "refused the key in" if self._key else "wants a key, and there is none in"
-            raise EnvrigError(f"{self._host} {state} {self._params.key_variable} ({said}). Set a valid one.") from None
+            if not self._key:
+                raise EnvrigError(f"{self._host} wants a key ({said}): {key_advice(self._params)}") from None
+            variable = self._params.key_variable
+            raise EnvrigError(f"{self._host} refused the key in {variable} ({said}). Set a valid one.") from None
         if request.check and _NO_TOOLS.search(body) and status != 404:
             if request.role == "agent" and self._params.tool_format == "native":
                 raise EnvrigError(f"{self._host} refuses tools ({said}). Set llm.tool_format to text.") from None

@@ -11,7 +11,7 @@ class Conversation:
     """
 
     def __init__(self, system: str, task: str) -> None:
-        self._system = system
+        self.system = system
         self._task = task
         self._turns: list[tuple[list[Message], int]] = []
         self._dropped = False
@@ -23,13 +23,13 @@ class Conversation:
     def within(self, characters: int) -> list[Message]:
         # Observations are cut to size as they come, so cutting here matters only after the window has shrunk.
         task = clip(self._task, characters * 2 // 3)
-        room = characters - len(self._system) - len(task)
+        room = characters - len(self.system) - len(task)
         if self._size() > room:
             while len(self._turns) > 1 and self._size() > room // 2:
                 del self._turns[0]
                 self._dropped = True
         task += "\n\n(Your earliest steps are no longer shown.)" if self._dropped else ""
-        opening = [{"role": "system", "content": self._system}, {"role": "user", "content": task}]
+        opening = [{"role": "system", "content": self.system}, {"role": "user", "content": task}]
         history = [message for messages, _ in self._turns for message in messages]
         if history and self._size() > room:
             each = max(room, characters // 4) // len(history)

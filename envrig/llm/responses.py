@@ -6,6 +6,7 @@ from typing import Any
 from pydantic import BaseModel, Field
 
 from envrig.core.model import Reply, Request
+from envrig.core.plain import require_shallow
 from envrig.llm.sizes import tokens_in
 
 WARNINGS = {
@@ -49,6 +50,7 @@ def read_response(body: Any, request: Request, choosing_format: bool) -> Reply:
     choice, usage = completion.choices[0], completion.usage or _Usage()
     if choice.finish_reason in ("error", "abort"):
         raise ValueError("the server broke off")
+    require_shallow(choice.message, "a reply", ValueError)
     # Half of a surrogate pair is valid in JSON, and in nothing that stores it.
     message = json.loads(json.dumps(choice.message, ensure_ascii=False).encode(errors="replace"))
     prompt_tokens = usage.prompt_tokens or tokens_in(request.body["messages"])

@@ -12,6 +12,8 @@ from envrig.running.jobs import KeptJob, Result
 class DesignerJob(KeptJob[Result]):
     """A user's designer calls its model itself, so its answers are kept. Ours repeat theirs at no cost."""
 
+    ROLE = "designer"
+
     designer: Role
 
     @cached_property

@@ -15,6 +15,7 @@ from envrig.core.replay import Replayer
 from envrig.core.skill import Skill
 from envrig.embedding import Embed
 from envrig.identity import digest
+from envrig.masking import masked
 from envrig.method.rollouts import graded_by_task
 from envrig.method.rows import EpisodeRow, MiningRow, Round, SkillRow, WrapperRow
 from envrig.params import Arm, MinerParams
@@ -47,6 +48,8 @@ _LESSONS = TypeAdapter(Lessons)
 @dataclass(frozen=True)
 class Study(Job[Studied]):
     """The miner's notes on one task."""
+
+    ROLE = "miner"
 
     miner: Role
     round: Round
@@ -106,8 +109,8 @@ def _lessons(runner: Runner, miner: Role, studies: Sequence[Study]) -> Lessons:
     faults = {study.task.id: each.fault for study, each in zip(studies, studied, strict=True) if each.fault}
     for task_id, fault in faults.items():
         print(f"envrig: warning: the mining of {task_id} was cut short: {fault}", file=sys.stderr)
-    skills = miner.build().distil([notes for each in studied for notes in each.notes])
-    return Lessons(skills, sum(each.replays for each in studied), len(faults))
+    skills = runner.run_here("miner", lambda: miner.build().distil([n for each in studied for n in each.notes]))
+    return Lessons(masked(skills), sum(each.replays for each in studied), len(faults))
 
 
 def _lessons_once(runner: Runner, miner: Role, studies: Sequence[Study]) -> Lessons:

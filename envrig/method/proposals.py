@@ -13,6 +13,7 @@ from envrig.core.layers import Contract, Wrapper
 from envrig.core.model import Ask
 from envrig.errors import EnvrigError
 from envrig.identity import digest
+from envrig.masking import masked
 from envrig.method.designing import DesignerJob
 from envrig.method.rollouts import graded_by_task
 from envrig.method.rows import ClusterRow, EpisodeRow, FailureRow, Round, WrapperRow
@@ -61,7 +62,8 @@ class Proposal(DesignerJob[list[WrapperRow]]):
 
     def run(self, env: Environment, ask: Ask) -> list[WrapperRow]:
         env.reset(self.brief.task.id)
-        proposed = self.designer.build().propose(replace(self.brief, tools=env.tools(), state=env.state()), ask)
+        tools, state = masked((env.tools(), env.state()))
+        proposed = self.designer.build().propose(replace(self.brief, tools=tools, state=state), ask)
         ladder = proposed if isinstance(proposed, list | tuple) else [] if proposed is None else [proposed]
         if not all(isinstance(each, Wrapper) for each in ladder):
             raise EnvrigError(f"propose() must return a Wrapper, a list of them or None, not {proposed!r:.80}")

@@ -11,13 +11,14 @@ from envrig.core.interface import Environment, Task
 from envrig.core.layers import Chain, Layer
 from envrig.core.model import Ask
 from envrig.core.playing import play
-from envrig.core.records import Episode
+from envrig.core.records import Episode, masked_episode
 from envrig.core.skill import Skill
 from envrig.core.wrapped import wrap
 from envrig.errors import EnvrigError
 from envrig.identity import digest, seed_from
 from envrig.method.rows import EpisodeRow, Round, episode_row
 from envrig.params import Arm
+from envrig.running.inputs import edited_in_mid_run
 from envrig.running.jobs import Job
 from envrig.running.journal import Journal
 
@@ -70,6 +71,8 @@ class Rollout(Job[EpisodeRow]):
         return digest("episode", self.id, self.task.goal, self.task.version, limits, version, skills)
 
     def run(self, env: Environment, ask: Ask) -> EpisodeRow:
+        if env.task(self.task.id).version not in ("", self.task.version):
+            raise edited_in_mid_run(f"the data of {self.task.id}")
         episode = play(
             self.player.agent.build(),
             wrap(env, *self.layers),
@@ -80,7 +83,7 @@ class Rollout(Job[EpisodeRow]):
             seed=seed_from(self._draw),
             ask=lambda request: ask(replace(request, revision=self.player.agent.revision)),
         )
-        return self._row(replace(episode, id=self.id))
+        return self._row(masked_episode(replace(episode, id=self.id)))
 
     @property
     def pays_itself(self) -> bool:

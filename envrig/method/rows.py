@@ -2,16 +2,18 @@
 
 import json
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal, Self
 
 from envrig.core.interface import Task
 from envrig.core.layers import Layer, Wrapper
 from envrig.core.model import Call
 from envrig.core.records import Ending, Episode, Outcome
 from envrig.core.skill import Skill
+from envrig.masking import masked
 from envrig.params import Arm
 from envrig.roles import Diagnosis, Direction, Ruling
 
+TaskRole = Literal["training", "dev", "held-out", "generated"]
 Status = Literal["untried", "accepted", "rejected", "refused", "imported", "flagged"]
 
 
@@ -29,10 +31,14 @@ class TaskRow:
 
     task_id: str
     split: str
-    role: Literal["training", "dev", "held-out", "generated"]
+    role: TaskRole
     goal: str
     version: str
     broken: str | None = None
+
+    @classmethod
+    def of(cls, task: Task, role: TaskRole, split: str = "") -> Self:
+        return cls(task.id, split or task.split, role, masked(task.goal), task.version)
 
     @property
     def task(self) -> Task:
@@ -119,11 +125,12 @@ class CallRow:
 
     call_id: str
     stage: str
-    seed: int
-    round: int
+    seed: int | None
+    round: int | None
     tokens: int
     record: Call
     arm: Arm | None = None
+    episode_id: str | None = None  # where that is not the id of the call's job
 
 
 @dataclass(frozen=True)

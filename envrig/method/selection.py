@@ -52,8 +52,8 @@ def select_tasks(env: Environment, params: EnvParams, seeds: Sequence[int] = (0,
     spare = splits.pop(DEV, None) or pool[params.train_tasks :][::-1]
     dev = spare[: params.dev_tasks]
     training = {task.id: task for seed in seeds for task in training_sample(env, params, seed)}.values()
-    rows = [TaskRow(task.id, task.split, "training", task.goal, task.version) for task in training]
-    rows += [TaskRow(task.id, DEV, "dev", task.goal, task.version) for task in dev]
+    rows = [TaskRow.of(task, "training") for task in training]
+    rows += [TaskRow.of(task, "dev", DEV) for task in dev]
 
     scored = params.eval_splits or sorted(splits)
     if not scored:
@@ -71,7 +71,7 @@ def select_tasks(env: Environment, params: EnvParams, seeds: Sequence[int] = (0,
             continue
         if split not in splits:
             raise EnvrigError(f"env.eval_splits: '{split}' is no held-out split. {suggest(split, [*splits, DEV])}")
-        rows += [TaskRow(t.id, split, "held-out", t.goal, t.version) for t in splits[split][: params.eval_tasks]]
+        rows += [TaskRow.of(task, "held-out") for task in splits[split][: params.eval_tasks]]
     return rows
 
 

@@ -4,17 +4,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from statistics import fmean
 
-import numpy as np
-
 from envrig.core.measures import measured
 from envrig.core.records import Episode
 from envrig.errors import LayerError, SandboxError
 from envrig.method.trial import Objective, Rung, Trial, in_turn, outage_in
 from envrig.roles import Direction
 from envrig.running.jobs import Plan
+from envrig.stats import chance_of_drop
 
 MOST_CHANCE = 0.1  # of so large a drop by luck, for a task's first wrapper
-_SHUFFLES = 10_000
 
 
 @dataclass(frozen=True)
@@ -76,9 +74,3 @@ def _most_chance(trial: Trial, rung: Rung) -> float:
     """Halved for each earlier test, or a designer would only have to keep trying."""
     tests = sum(bool(each.episodes) for each in trial.brief.attempts)
     return MOST_CHANCE * 0.5 ** (tests + sum(bool(each.played) for each in trial.rungs if each is not rung))
-
-
-def chance_of_drop(before: Sequence[float], after: Sequence[float]) -> float:
-    """A one-sided permutation test of the means."""
-    shuffled = np.random.default_rng(0).permuted(np.tile([*before, *after], (_SHUFFLES, 1)), axis=1)
-    return float(np.mean(shuffled[:, : len(before)].sum(axis=1) >= sum(before) - 1e-9))

@@ -9,6 +9,7 @@ from pydantic import TypeAdapter
 from envrig.core.interface import Environment
 from envrig.core.model import Ask
 from envrig.errors import EnvrigError
+from envrig.masking import masked
 from envrig.running.journal import Journal
 
 Result = TypeVar("Result")
@@ -17,6 +18,7 @@ Result = TypeVar("Result")
 class Job(ABC, Generic[Result]):
     """Work that needs an environment or a model. It and its result cross processes by pickle."""
 
+    ROLE: ClassVar = "agent"  # whose code it runs, beside the environment's
     TRIES: ClassVar = 1  # each on a new environment, before it counts as crashed
 
     @property
@@ -27,6 +29,10 @@ class Job(ABC, Generic[Result]):
     @abstractmethod
     def run(self, env: Environment, ask: Ask) -> Result:
         """Do the work, in a worker."""
+
+    def masked(self, result: Result) -> Result:
+        """The result without secrets, where it will be stored."""
+        return result
 
     @property
     def pays_itself(self) -> bool:
@@ -62,6 +68,9 @@ class KeptJob(Job[Result]):
     def journal_key(self) -> str | None:
         """Covers all that decides the result. None keeps nothing."""
         return self.id
+
+    def masked(self, result: Result) -> Result:
+        return masked(result)
 
     def is_final(self, result: Result) -> bool:
         """Whether another try would end the same way."""

@@ -10,12 +10,14 @@ from typing import Any, Self
 from envrig.core.interface import Environment
 from envrig.core.model import Call
 from envrig.errors import EnvrigError
+from envrig.running.inputs import Inputs
 from envrig.running.jobs import Job, Plan, Result
 from envrig.running.journal import Journal
 from envrig.running.pool import Event, Pool, Worker
 from envrig.running.process import Executor, LocalExecutor
 from envrig.running.progress import Progress
 from envrig.running.switchboard import ModelAccess, Switchboard
+from envrig.running.watching import Access, reading_as, watching
 from envrig.running.worker import WorkerSetup
 
 MOST_FAULTS_IN_A_ROW = 20
@@ -44,6 +46,10 @@ class Runner:
         timeout: The seconds after which a call into an environment counts as hung.
         make_others: Builds the environments that Chains may name.
         executor: Where the processes run. By default, on this machine.
+        inputs: Told of the local files that jobs read.
+
+    Attributes:
+        on_result: Gets each result, new or from the journal.
     """
 
     def __init__(
@@ -57,8 +63,11 @@ class Runner:
         timeout: float = 600,
         make_others: Mapping[str, Callable[[], Environment]] | None = None,
         executor: Executor | None = None,
+        inputs: Inputs | None = None,
     ) -> None:
-        setup = WorkerSetup(make_env, lanes, timeout, make_others or {})
+        self.on_result: Callable[[object], None] = lambda result: None
+        self._inputs, self._watched = inputs, inputs.watched if inputs else None
+        setup = WorkerSetup(make_env, lanes, timeout, make_others or {}, self._watched)
         self._pool = Pool(executor or LocalExecutor(), setup, workers)
         self.journal = journal
         self._switchboard = Switchboard(
@@ -101,6 +110,17 @@ class Runner:
             self._handle(self._pool.events.get())
         return [each.value for each in driven]
 
+    def run_here(self, role: str, work: Callable[[], Result]) -> Result:
+        """A role's code in this process, with what it reads noted as in a worker."""
+        accesses: list[Access] = []
+        with watching(self._watched, accesses.append), reading_as(role):
+            result = work()
+        if self._inputs:
+            for access in accesses:
+                self._inputs.note(access)
+            self._inputs.check()
+        return result
+
     def take_calls(self) -> list[Call]:
         """The model calls behind the results given since this was last asked."""
         return self._switchboard.take_used()
@@ -126,8 +146,9 @@ class Runner:
                     self._pool.submit(ticket, job)
                     driven.missing += 1
                 else:
+                    self.on_result(recalled)
                     for key in job.calls_behind(recalled):
-                        self._switchboard.recall(key)
+                        self._switchboard.recall(key, job.ROLE)
 
     def _handle(self, event: Event) -> None:
         match event:
@@ -145,6 +166,8 @@ class Runner:
             case ("ask", Worker() as worker, ticket, (index, request)):
                 self._asking.add(ticket)
                 self._switchboard.ask(self._awaited[ticket][0].id, index, request, partial(self._reply, worker, ticket))
+            case ("access", _, _, access) if self._inputs:
+                self._inputs.note(access)
             case ("called", _, _, finish):
                 finish()
             case _:
@@ -170,8 +193,15 @@ class Runner:
             self._settle(ticket, result)
 
     def _settle(self, ticket: int, result: object) -> None:
+        try:
+            if self._inputs:
+                self._inputs.check()
+        except EnvrigError as error:
+            self._switchboard.stop(error)
+            return
         job, driven, position = self._awaited.pop(ticket)
         job.remember(self.journal, result)
+        self.on_result(result)
         self._progress.finish(type(job).__name__)
         self._count_faults(job, job.fault_in(result))
         assert driven.results is not None

@@ -3,16 +3,18 @@
 import itertools
 import threading
 from collections import deque
-from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Mapping
+from dataclasses import astuple, dataclass, field, replace
 from functools import partial
 from queue import SimpleQueue
 
 from envrig.core.model import OWN_MODEL, Ask, Call, Reply, Request, no_model
 from envrig.errors import EnvrigError, ModelError
 from envrig.identity import digest
-from envrig.running.budget import Budget, Usage
-from envrig.running.journal import Journal
+from envrig.masking import Secrets, has_mask
+from envrig.running.budget import Budget, Spent, Tariff
+from envrig.running.journal import Journal, call_cost
+from envrig.texts import encodable
 
 Deliver = Callable[[Reply | ModelError], None]
 
@@ -24,11 +26,13 @@ class ModelAccess:
     ask: Ask = no_model
     concurrency: int = 1
     budget: Budget = field(default_factory=Budget)
+    tariffs: Mapping[str, Tariff] = field(default_factory=dict)  # by role
 
 
 @dataclass
 class _Pending:
     key: str
+    endpoint: str
     job_id: str | None
     request: Request
     waiting: list[Deliver]
@@ -47,12 +51,12 @@ class Switchboard:
         self._journal = journal
         self._access = access
         self._post = post
-        self._pending: dict[str, _Pending] = {}
+        self._pending: dict[tuple[str, str], _Pending] = {}
         self._queue: deque[_Pending] = deque()
         self._starting: SimpleQueue[_Pending | None] = SimpleQueue()
         self._callers = 0
-        self._used: dict[str, Call] = {}
-        self._spent = journal.spending()
+        self._used: dict[tuple[str, str], Call] = {}
+        self._dearest = Spent()
         self._answered_once = False
 
     def ask(self, job_id: str, index: int, request: Request, deliver: Deliver) -> None:
@@ -61,22 +65,24 @@ class Switchboard:
             return
         place = ("check",) if request.check else ("call", job_id, index, request.revision)
         key = digest(*place, request.body)
-        call = self.recall(key)
+        endpoint, call = self._tariff(request.role).endpoint, self.recall(key, request.role)
         if call and call.reply.is_empty and not request.check and (faults := self._journal.faults_of(job_id)):
             # The job broke on replies like this one, and the server may have been mended since.
-            call = self.recall(key := digest(key, faults))
+            call = self.recall(key := digest(key, faults), request.role)
         if call:
-            deliver(call.reply)
-        elif key in self._pending:
-            self._pending[key].waiting.append(deliver)
+            deliver(_restored(call.reply, request))
+        elif pending := self._pending.get((key, endpoint)):
+            pending.waiting.append(deliver)
         else:
-            self._pending[key] = _Pending(key, None if request.check else job_id, request, [deliver])
-            self._queue.append(self._pending[key])
+            pending = _Pending(key, endpoint, None if request.check else job_id, request, [deliver])
+            self._pending[key, endpoint] = pending
+            self._queue.append(pending)
             self._start_calls()
 
-    def recall(self, key: str) -> Call | None:
-        """A call from the journal, which now counts as used."""
-        if key not in self._used and (call := self._journal.get_call(key)):
+    def recall(self, call_id: str, role: str) -> Call | None:
+        """A call that the role's endpoint answered, from the journal. It now counts as used."""
+        key = call_id, self._tariff(role).endpoint
+        if key not in self._used and (call := self._journal.get_call(*key)):
             self._used[key] = call
         return self._used.get(key)
 
@@ -88,7 +94,7 @@ class Switchboard:
     @property
     def overrun(self) -> str | None:
         """Why nothing more may be spent, if that is so."""
-        return self._access.budget.overrun(self._spent)
+        return self._access.budget.overrun(self._journal.spending())
 
     def stop(self, reason: EnvrigError) -> None:
         self.stopped = self.stopped or reason
@@ -99,13 +105,13 @@ class Switchboard:
 
     def _start_calls(self) -> None:
         # The first call goes alone, so that a refused key is refused once.
-        while (
-            self._queue
-            and not self.stopped
-            and self.in_flight < (self._access.concurrency if self._answered_once else 1)
-        ):
+        # So does the first that is no check, under a budget, since nothing says yet what one costs.
+        alone = not self._answered_once or (self._access.budget.is_set and not self._dearest.tokens)
+        while self._queue and not self.stopped and self.in_flight < (1 if alone else self._access.concurrency):
             if overrun := self.overrun:
                 self.stop(EnvrigError(overrun))
+            elif self._access.budget.overrun(self._journal.spending() + self._dearest * self.in_flight):
+                return  # the calls in flight may use up what is left
             else:
                 self.in_flight += 1
                 self._starting.put(self._queue.popleft())
@@ -130,7 +136,7 @@ class Switchboard:
 
     def _finish(self, pending: _Pending, outcome: Reply | EnvrigError) -> None:
         self.in_flight -= 1
-        del self._pending[pending.key]
+        del self._pending[pending.key, pending.endpoint]
         if isinstance(outcome, Reply):
             outcome = self._keep(pending, outcome)
         # Until a call has worked, any failure is more likely the set-up than bad luck.
@@ -142,23 +148,34 @@ class Switchboard:
         self._start_calls()
 
     def _keep(self, pending: _Pending, reply: Reply) -> Reply:
-        request, reply = pending.request, replace(reply, call_id=pending.key)
-        prompt = str(request.body["messages"][-1].get("content"))
-        self._file(
-            Call(pending.job_id, "check" if request.check else request.role, request.body["model"], prompt, reply)
-        )
+        request, secrets = pending.request, Secrets(pending.request.body)
+        reply = replace(reply, call_id=pending.key, message=secrets.hide(reply.message))
+        prompt = secrets.hide(encodable(str(request.body["messages"][-1].get("content"))))
+        role = "check" if request.check else request.role
+        self._file(Call(pending.job_id, role, request.body["model"], prompt, reply), request.role)
         self._answered_once = True
-        return reply
+        return _restored(reply, request)
 
     def _write_down(self, job_id: str, index: int, reported: Reply) -> Reply:
         # An episode that starts again has really paid again.
         keys = (digest("reported", job_id, index, attempt) for attempt in itertools.count())
-        reply = replace(reported, call_id=next(key for key in keys if key not in self._journal))
-        self._file(Call(job_id, "agent", OWN_MODEL, "", reply))
+        reply = replace(reported, call_id=next(key for key in keys if not self._journal.get_call(key, "")))
+        self._file(Call(job_id, "agent", OWN_MODEL, "", reply), "agent")
         return reply
 
-    def _file(self, call: Call) -> None:
-        self._journal.put_calls([call])
-        reply = call.reply
-        self._used[reply.call_id] = call
-        self._spent[call.model] += Usage(reply.prompt_tokens, reply.cached_tokens, reply.completion_tokens)
+    def _file(self, call: Call, role: str) -> None:
+        tariff, reply = self._tariff(role), call.reply
+        counts = reply.prompt_tokens, reply.cached_tokens, reply.completion_tokens
+        cost = tariff.price.of(*counts) if tariff.price else None
+        self._journal.put_calls([call := replace(call, endpoint=tariff.endpoint, cost=cost)])
+        self._used[reply.call_id, call.endpoint] = call
+        if call.role != "check":
+            self._dearest = Spent(*map(max, astuple(self._dearest), astuple(call_cost(call))))
+
+    def _tariff(self, role: str) -> Tariff:
+        return self._access.tariffs.get(role, Tariff())
+
+
+def _restored(reply: Reply, request: Request) -> Reply:
+    """The journal holds no secret that the model repeated from its request, and the job gets it back from there."""
+    return replace(reply, message=Secrets(request.body).restore(reply.message)) if has_mask(reply.message) else reply

@@ -8,6 +8,7 @@ from itertools import starmap
 from typing import Any, NamedTuple, TypeVar
 
 from envrig.core.interface import Action, Environment, Observation, Task, Tool, Verdict
+from envrig.running.watching import env_reader, reading_as
 
 _T = TypeVar("_T")
 
@@ -41,11 +42,15 @@ class TakingTurns(Environment):
         make_env: Callable[[], Environment],
         turnstile: Turnstile,
         make_others: Mapping[str, Callable[[], Environment]] | None = None,
+        name: str = "",
     ) -> None:
+        self._reader = env_reader(name)
         self._turnstile = turnstile
         self._raised = False
         self._env = self._in_turn(make_env)
-        self._others: dict[str, TakingTurns] = {n: TakingTurns(m, turnstile) for n, m in (make_others or {}).items()}
+        self._others: dict[str, TakingTurns] = {
+            other: TakingTurns(make, turnstile, name=other) for other, make in (make_others or {}).items()
+        }
         self.replays_exactly, self.thread_safe = self._env.replays_exactly, self._env.thread_safe
 
     @property
@@ -58,7 +63,8 @@ class TakingTurns(Environment):
 
     def _in_turn(self, method: Callable[..., _T], *arguments: object) -> _T:
         try:
-            return self._turnstile.let_through(not self.thread_safe, method, *arguments)
+            with reading_as(self._reader):
+                return self._turnstile.let_through(not self.thread_safe, method, *arguments)
         except BaseException:
             self._raised = True
             raise

@@ -2,12 +2,14 @@
 
 import itertools
 import os
+import pickle
 import signal
 import threading
 import traceback
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from multiprocessing.connection import Connection
 from queue import SimpleQueue
 from typing import Any, TypeVar
@@ -19,6 +21,7 @@ from envrig.errors import described_fault
 from envrig.running.jobs import Job
 from envrig.running.turns import TakingTurns, Turnstile
 from envrig.running.watchdog import end_process, keep_watch
+from envrig.running.watching import Watched, reading_as, watching
 
 _T = TypeVar("_T")
 
@@ -29,6 +32,7 @@ class WorkerSetup:
     lanes: int
     timeout: float
     make_others: Mapping[str, Callable[[], Environment]]
+    watched: Watched | None = None
 
 
 def serve(setup: WorkerSetup, pipe: Connection, last_words: str) -> None:
@@ -36,7 +40,9 @@ def serve(setup: WorkerSetup, pipe: Connection, last_words: str) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent decides what Ctrl-C means
     os.setpgid(0, 0)  # so that what a user's code starts ends with this process
     os.set_inheritable(pipe.fileno(), False)  # or a child of this process would hide its death
-    _Worker(pipe, setup).serve(last_words)
+    worker = _Worker(pipe, setup)
+    with watching(setup.watched, partial(worker.send, "access", -1)):
+        worker.serve(last_words)
 
 
 class _Worker:
@@ -98,7 +104,7 @@ class _Worker:
     def _new_env(self) -> TakingTurns:
         env = TakingTurns(self._setup.make_env, self._turnstile, self._setup.make_others)
         for care in env.all_aftercare:
-            self._send("aftercare", -1, care)
+            self.send("aftercare", -1, care)
         return env
 
     def _run(self, ticket: int, job: Job[_T], env: Environment) -> _T:
@@ -106,29 +112,31 @@ class _Worker:
         calls = itertools.count()
 
         def ask(request: Request) -> Reply:
-            self._send("ask", ticket, (next(calls), request))
+            self.send("ask", ticket, (next(calls), request))
             reply = replies.get()
             if isinstance(reply, Exception):
                 raise reply
             return reply
 
         try:
-            return job.run(env, ask)
+            with reading_as(job.ROLE):
+                return job.masked(job.run(env, ask))
         finally:
             del self._replies[ticket]
 
     def _finish(self, kind: str, payload: object) -> None:
         ticket = self._ticket_of[threading.get_ident()]
         if has_strays():
-            self._send("spent", ticket, None)
-        self._send(kind, ticket, payload)
+            self.send("spent", ticket, None)
+        self.send(kind, ticket, payload)
         del self._ticket_of[threading.get_ident()]
 
     def _blame(self, thread: int, reason: str) -> None:
         if thread in self._ticket_of:
-            self._send("spent", -1, None)
-            self._send("broke", self._ticket_of[thread], reason)
+            self.send("spent", -1, None)
+            self.send("broke", self._ticket_of[thread], reason)
 
-    def _send(self, kind: str, ticket: int, payload: object) -> None:
+    def send(self, kind: str, ticket: int, payload: object) -> None:
+        message = pickle.dumps((kind, ticket, payload))  # outside the lock, since an import that it causes is told too
         with self._sending:
-            self._pipe.send((kind, ticket, payload))
+            self._pipe.send_bytes(message)

@@ -2,13 +2,11 @@
 
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict
 from pathlib import Path
 
 import duckdb
 
 from envrig.identity import digest
-from envrig.running.budget import Price
 from envrig.store.imports import editing, rebuilding
 from envrig.store.loading import load
 from envrig.store.results import add_results
@@ -18,7 +16,7 @@ def build_store(
     path: Path,
     sources: Mapping[str, Sequence[Path]],
     run: Mapping[str, object],
-    prices: Mapping[str, Price],
+    later_costs: Mapping[str, float],
     reviews: Sequence[tuple[str, str, str]] = (),
     promotions: Sequence[Mapping[str, object]] = (),
 ) -> None:
@@ -28,7 +26,7 @@ def build_store(
         path: Where the store goes.
         sources: The Parquet files of each kind.
         run: The row of `runs`, without its id.
-        prices: By model, where the user gave them.
+        later_costs: By call, for those that were made before their price was given.
         reviews: Decisions, each with its note and its wrapper's id.
         promotions: The rows of that table.
     """
@@ -38,9 +36,22 @@ def build_store(
         load(store, sources)
         for review in reviews:
             store.execute("UPDATE wrappers SET review = ?, review_note = ? WHERE wrapper_id = ?", review)
-        _add_costs(store, prices)
+        store.execute(
+            """UPDATE llm_calls SET cost = later.cost
+            FROM (SELECT unnest($1::VARCHAR[]) AS call_id, unnest($2::DOUBLE[]) AS cost) later
+            WHERE llm_calls.call_id = later.call_id AND llm_calls.cost ISNULL""",
+            [list(later_costs), list(later_costs.values())],
+        )
+        _sum_calls(store)
         add_results(store)
         _set_promotions(store, promotions)
+
+
+def add_to_store(path: Path, sources: Mapping[str, Sequence[Path]]) -> None:
+    """Episodes and calls that enter no result."""
+    with editing(path) as store:
+        load(store, sources)
+        _sum_calls(store)
 
 
 def refresh_promotions(path: Path, rows: Sequence[Mapping[str, object]]) -> None:
@@ -55,13 +66,7 @@ def _set_promotions(store: duckdb.DuckDBPyConnection, rows: Sequence[Mapping[str
         store.execute(f"INSERT INTO promotions ({', '.join(row)}) VALUES ({', '.join('?' * len(row))})", values)
 
 
-def _add_costs(store: duckdb.DuckDBPyConnection, prices: Mapping[str, Price]) -> None:
-    for model, price in prices.items():
-        store.execute(
-            """UPDATE llm_calls SET cost = ((prompt_tokens - cached_tokens) * $input + cached_tokens * $cached
-                + completion_tokens * $output) / 1e6 WHERE model = $model""",
-            asdict(price) | {"model": model},
-        )
+def _sum_calls(store: duckdb.DuckDBPyConnection) -> None:
     # As decimals, whose sum does not depend on the order of adding.
     store.execute(
         """UPDATE episodes SET cost = calls.cost, warnings = calls.warnings

@@ -24,12 +24,17 @@ LOADS = {
     # A check serves every stage, and is listed under the first.
     "calls": [
         """INSERT INTO llm_calls
-        SELECT call_id, stage, seed, round, arm, if((record->>'role') = 'agent', record->>'job_id', NULL),
+        SELECT call_id, stage, seed, round, arm,
+            if((record->>'role') = 'agent', coalesce(episode_id, record->>'job_id'), NULL),
             record->>'role', record->>'model', reply->>'served_by', tokens,
             reply->>'prompt_tokens', reply->>'cached_tokens', reply->>'completion_tokens', reply->>'reasoning_tokens',
-            NULL, reply->>'seconds', reply->>'finish_reason', reply->>'warning', record->>'prompt', reply->'message'
-        FROM (SELECT *, record->'reply' AS reply, file_index AS position FROM read_parquet($files))
-        QUALIFY row_number() OVER (PARTITION BY call_id ORDER BY position, arm) = 1 ORDER BY position, call_id"""
+            record->>'cost', reply->>'seconds', reply->>'finish_reason', reply->>'warning', record->>'prompt',
+            reply->'message'
+        FROM (
+            SELECT *, record->'reply' AS reply, file_index AS position FROM read_parquet($files, union_by_name = true)
+        )
+        QUALIFY row_number() OVER (PARTITION BY call_id, record->>'endpoint' ORDER BY position, arm) = 1
+        ORDER BY position, call_id"""
     ],
     "steps": [
         """INSERT INTO steps BY NAME

@@ -27,9 +27,12 @@ def write_rows(path: Path, kind: type[Row], rows: Iterable[Row]) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     # Never half a file under the real name: the next run reads it to learn what was paid for.
     partial = path.with_suffix(".partial")
-    frame.sort(frame.columns[:2]).write_parquet(
-        partial, compression_level=1, metadata={_VERSION_KEY: str(FORMAT_VERSION)}
-    )
+    try:
+        metadata = {_VERSION_KEY: str(FORMAT_VERSION)}
+        frame.sort(frame.columns[:2]).write_parquet(partial, compression_level=1, metadata=metadata)
+    except (OSError, pl.exceptions.ComputeError) as error:
+        partial.unlink(missing_ok=True)
+        raise EnvrigError(f"cannot write {path}: {error}. Check that its disk has room, and run again.") from error
     partial.replace(path)
 
 

@@ -1,0 +1,107 @@
+"""Whatever decided an episode retires it when it changes, and nothing else does."""
+
+import pytest
+from scripted import calling
+
+from envrig import Contract, EnvrigError, Wrapper
+from envrig.commands.try_wrapper import try_wrapper
+from envrig.identity import data_digest
+from envrig.testing import ScriptedEndpoint, play_every_role
+
+
+def test_an_edit_of_a_file_that_was_read_has_the_episode_played_again_and_undoing_it_costs_nothing(small):
+    # Names that are put together, so that only the reading itself can show them.
+    small.door(wanted='json.load(open("rules" + ".json"))')
+    small.speaker('open("my_prompt" + ".txt").read() + __import__("de" + "ep").END', 'sys.path.append("li" + "b")')
+    for name, text in {"rules.json": '"open"', "my_prompt.txt": "op", "lib/deep.py": 'END = "en"'}.items():
+        small.write(name, text)
+    [first] = small.play()
+    assert first.won
+    for name, text in {"rules.json": '"shut"', "my_prompt.txt": "ov", "lib/deep.py": 'END = "era"'}.items():
+        before = (small.folder / name).read_text()
+        small.write(name, text)
+        assert not small.play()[0].won, name
+        small.write(name, before)
+    small.write("notes.txt", "Nothing reads this.")
+    assert small.play() == [first]
+
+
+def test_a_file_that_another_program_or_compiled_code_reads_counts_too(small):
+    small.write("word.txt", "open")
+    small.write("tell.sh", "cat word.txt")
+    small.speaker('__import__("subprocess").check_output(["sh", "tell" + ".sh"], text=True)')
+    assert small.play()[0].won
+    small.write("word.txt", "shut")
+    assert not small.play()[0].won
+
+
+def test_what_an_agent_writes_itself_and_what_the_user_ignores_retire_nothing(small):
+    for name in ("memory.txt", "by_a_program.txt", "settings.env"):
+        small.write(name, "")
+    note = 'old = open("memory.txt").read(); open("memory.txt", "w").write(old + "x"); open("settings.env").read()'
+    small.speaker(first=f'{note}; os.system("echo x >> " + "by_a_program.txt")')
+    first = small.play(rollouts=3)
+    small.write("settings.env", "A_NEW_KEY=1")
+    assert small.play(rollouts=3, ignore_files=["*.env"]) == first
+    assert (small.folder / "memory.txt").read_text() == "xxx"
+
+
+def test_an_edit_while_a_stage_plays_stops_it_and_keeps_nothing_that_rests_on_the_edit(small):
+    small.write("word.txt", "open")
+    edit = 'os.path.exists("done") and os.system("printf shut > word" + ".txt"); os.system("touch done")'
+    small.speaker('open("word" + ".txt").read()', edit)
+    with pytest.raises(EnvrigError, match=r"word\.txt changed during the run"):
+        small.play(rollouts=2)
+    (small.folder / "done").unlink()
+    small.write("word.txt", "open")
+    assert [each.won for each in small.play(rollouts=2)] == [True, True]
+
+
+def test_try_follows_the_data_of_the_bridge(small):
+    small.door(wanted='__import__("subprocess").check_output(["sh", "-c", f"cat {self.data}"], text=True)')
+    code = "def filter_observation(observation, state, memory):\n    return observation | {'text': 'Hello.'}"
+    Wrapper(layers=[Contract(code=code)]).save(file := small.folder / "wrapper.json")
+    wins = []
+    for word in ("shut", "open"):
+        small.write("word", word)
+        wins.append(try_wrapper(small.setup(env={"data": "word"}), file, 2).successes)
+    assert wins == [0, 2]
+
+
+def test_data_behind_a_link_counts_and_a_link_back_up_does_no_harm(tmp_path):
+    for name in ("data", "elsewhere"):
+        (tmp_path / name).mkdir()
+    (tmp_path / "data" / "linked").symlink_to(tmp_path / "elsewhere")
+    (tmp_path / "elsewhere" / "up").symlink_to(tmp_path / "data")
+    digests = set()
+    for text in ("one", "two"):
+        (tmp_path / "elsewhere" / "rules.txt").write_text(text)
+        digests.add(data_digest(tmp_path / "data"))
+    assert len(digests) == 2
+
+
+def saying(word):
+    return ScriptedEndpoint(
+        lambda body: play_every_role(body) if len(body["messages"]) == 1 else calling("say", word=word)
+    )
+
+
+def on(endpoint, **llm):
+    return {"agent": {"kind": "llm"}, "llm": {"model": "m", "base_url": endpoint.url, "concurrency": 1} | llm}
+
+
+def test_another_server_is_asked_anew_unless_the_user_says_that_the_first_has_moved(small):
+    with saying("shut") as loser, saying("open") as winner, saying("open") as moved:
+        [lost], [won] = small.play(**on(loser)), small.play(**on(winner))
+        assert (lost.won, won.won, len(winner.requests)) == (False, True, 2)
+        assert small.play(**on(moved, moved={loser.url: moved.url})) == [lost]
+        assert not moved.requests
+
+
+def test_an_agent_of_the_users_is_played_again_under_another_address(small, monkeypatch):
+    small.speaker('os.environ["OPENAI_BASE_URL"].rpartition("/")[2]')
+    outcomes = []
+    for word in ("open", "shut"):
+        monkeypatch.setenv("OPENAI_BASE_URL", f"http://127.0.0.1:1/{word}")
+        outcomes.append(small.play()[0].won)
+    assert outcomes == [True, False]
