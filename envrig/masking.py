@@ -4,7 +4,7 @@ import json
 import os
 import re
 from collections.abc import Iterator, Mapping
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any, TypeVar
 
 from pydantic_core import SchemaValidator, core_schema, to_json
@@ -60,7 +60,8 @@ class Secrets:
         self._masks: dict[str, str] = {}
         self._by_shape = by_shape
         self._numbered = 0
-        self._known = {value: name for name in os.environ if (value := _secret_in_variable(name))}
+        values = {os.environ.get(name, "").strip(): name for name in _secret_variables(tuple(os.environb))}
+        self._known = {value: name for value, name in values.items() if len(value) >= _SHORTEST}
         self._known |= {value: "" for value in sorted(_from_settings) if value not in self._known}
         whole = to_json(encodable(sources), serialize_unknown=True).decode()
         if _SUSPECT.isinstance_python(whole) or any(_as_json(value) in whole for value in self._known):
@@ -145,14 +146,9 @@ def _replaced(value: _Value, replacements: Mapping[str, str]) -> _Value:
     return value
 
 
-def _secret_in_variable(name: str) -> str | None:
-    value = os.environ.get(name, "").strip() if _names_a_secret(name) else ""
-    return value if len(value) >= _SHORTEST else None
-
-
-@cache
-def _names_a_secret(variable: str) -> bool:
-    return bool(_SECRET_VARIABLE.search(variable))
+@lru_cache(maxsize=1)
+def _secret_variables(names: tuple[bytes, ...]) -> list[str]:
+    return [name for name in map(os.fsdecode, names) if _SECRET_VARIABLE.search(name)]
 
 
 @cache

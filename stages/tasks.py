@@ -17,10 +17,12 @@ from envrig.identity import digest
 from envrig.method.rows import CallRow, EpisodeRow, MiningRow, SampleRow, TaskRow, WrapperRow
 from envrig.method.selection import scored_tasks, training_sample
 from envrig.store.parquet import scan, write_rows
+from envrig.store.replacing import require_replaceable
 
 
 def tasks(run: StageRun) -> None:
     params = run.params
+    require_replaceable(layout.STORE)  # before anything is paid for that could not be stored
     for path in sorted({path for revision in run.revisions.values() for path in revision.edited}):
         print(f"tasks: {path} has changed, so the work that read it is done again.", file=sys.stderr)
     stamps = {name: run.stamp_of(name).rstrip() for name in run.roles}

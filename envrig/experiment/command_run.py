@@ -23,12 +23,14 @@ from envrig.running.progress import Progress
 from envrig.running.runner import Runner
 from envrig.store.build import add_to_store
 from envrig.store.parquet import write_rows
+from envrig.store.replacing import require_replaceable
 from envrig.store.steps import StepRow, step_rows
 
 
 @contextmanager
 def command_run(setup: Setup, name: str, roles: Collection[str], store: Path = layout.STORE) -> Iterator[Runner]:
     """A runner whose episodes and calls are filed under the stage `name`, also if the work stops halfway."""
+    require_replaceable(store)
     episodes: list[EpisodeRow] = []
     with open_journal() as journal, Progress(name) as progress, setup.runner(journal, roles, progress) as runner:
         runner.on_result = lambda result: episodes.append(result) if isinstance(result, EpisodeRow) else None

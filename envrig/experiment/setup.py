@@ -19,6 +19,7 @@ from envrig.errors import EnvrigError, require_extra
 from envrig.experiment import layout
 from envrig.experiment.bridges import bridge_version, data_path, factory, own_files, versioned
 from envrig.experiment.journal_files import open_journal
+from envrig.experiment.rejections import read_start_banks
 from envrig.experiment.tariffs import tariffs
 from envrig.identity import digest, source_digest
 from envrig.llm.chat import Voice
@@ -43,7 +44,6 @@ from envrig.running.progress import Progress
 from envrig.running.runner import Runner
 from envrig.running.switchboard import ModelAccess
 from envrig.running.watching import Watched, env_reader
-from envrig.store.banks import read_bank
 
 # Where an agent of the user's most likely calls its model.
 _ADDRESS_VARIABLES = ("OPENAI_BASE_URL", "ANTHROPIC_BASE_URL")
@@ -149,7 +149,7 @@ class Setup:
 
     @cached_property
     def start_banks(self) -> dict[int, dict[str, Skill]]:
-        return {number: read_bank(layout.home() / folder) for number, folder in self.params.start_banks.items()}
+        return read_start_banks(self.params.start_banks)
 
     def run_afresh(self, journal: Journal, jobs: Sequence[Job[Any]], progress: Progress | None = None) -> list[Any]:
         """Run jobs on environments that nothing has touched yet."""

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from envrig.errors import EnvrigError
+from envrig.masking import Secrets
 from envrig.outputs import write_folder
 from envrig.store.query import ask_store
 
@@ -14,6 +15,8 @@ FROM episodes WHERE stage = 'evaluate' AND (details->'prediction') NOTNULL GROUP
 def write_predictions(store: Path, folder: Path) -> list[Path]:
     if not (files := ask_store(store, _PREDICTIONS).rows):
         raise EnvrigError(f"no scored episode in {store} has a prediction. Only some bridges make them.")
-    texts = {folder / name: (f"{line}\n" for line in lines) for name, lines in files}
+    # As bytes, which are not masked again: what merely looks like a key has to stay in a patch.
+    files = Secrets(files, by_shape=False).hide(files)
+    texts = {folder / name: "".join(f"{line}\n" for line in lines).encode() for name, lines in files}
     write_folder(folder, texts, source=("predictions", str(store.resolve())))
     return list(texts)

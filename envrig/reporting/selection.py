@@ -84,7 +84,7 @@ WHERE place <= {MOST_CLUSTERS} OR cluster_id IN (SELECT unnest($ids::VARCHAR[]))
 """
 
 _SAMPLE = f"""SELECT episode_id FROM episodes WHERE episode_id NOT IN (SELECT unnest($ids::VARCHAR[]))
-ORDER BY {_drawn("episode_id")} LIMIT $count"""
+ORDER BY stage IN ('audit', 'gate'), {_drawn("episode_id")} LIMIT $count"""
 
 
 class Selection(NamedTuple):

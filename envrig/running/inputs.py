@@ -14,9 +14,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from envrig.errors import EnvrigError
-from envrig.identity import data_digest, digest
+from envrig.identity import digest
 from envrig.running.journal import Journal
-from envrig.running.watching import Access, Watched
+from envrig.running.watching import Access, Watched, digest_at
 
 FIRST = ""
 _PREFIX = "input "
@@ -32,7 +32,7 @@ class Revision(NamedTuple):
 
 
 def current_revision(journal: Journal, owner: str, watched: Watched) -> Revision:
-    now, differences = cache(_digest_of), {}
+    now, differences = cache(digest_at), {}
     for key, files in sorted(_revisions(journal, owner).items()):
         differences[key] = {
             path: now(path)
@@ -71,15 +71,15 @@ class Inputs:
         self._unsaved: list[str] = []
 
     def note(self, access: Access) -> None:
-        how, reader, path = access
+        how, reader, path, content = access
         if how == "written":
             self._note_output(path)
         elif reader in self._files and _OUTPUT not in (digests := self._files[reader][path]):
             if how == "perhaps":
                 self._unseen.setdefault(path, _state_of(path))
             if not digests:
-                self._add(reader, path, _OUTPUT if path in self._written else _digest_of(path))
-            elif how == "read" and digests != {_digest_of(path)}:
+                self._add(reader, path, _OUTPUT if path in self._written else content)
+            elif how == "read" and digests != {content}:
                 self._edited.add(path)
 
     def check(self) -> None:
@@ -126,16 +126,6 @@ def _revisions(journal: Journal, owner: str) -> defaultdict[str, defaultdict[str
         revision, (path, content) = map(json.loads, key.split("\t")[1:])
         found[revision][path].add(content)
     return found
-
-
-def _digest_of(name: str) -> str:
-    """Of a folder, only the names in it count."""
-    try:
-        if (path := Path(name)).is_dir():
-            return digest(sorted(each.name for each in path.iterdir() if not each.name.startswith((".", "__"))))
-        return data_digest(path) if path.is_file() else "missing"
-    except OSError:
-        return "missing"
 
 
 def _state_of(name: str) -> object:

@@ -14,6 +14,8 @@ from importlib.util import source_from_cache
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
+from envrig.identity import data_digest, digest
+
 CODE_SUFFIXES = (".py", ".js", ".mjs", ".cjs", ".ts", ".sh", ".rb", ".go", ".php", ".pl")
 _NEVER = {"site-packages", "dist-packages", "node_modules", "__pycache__", ".git", ".dvc", ".envrig"}
 _SYSTEM = tuple(f"/{name}/" for name in ("proc", "sys", "dev", "etc", "usr", "lib", "bin", "run", "var", "nix"))
@@ -31,6 +33,7 @@ class Access(NamedTuple):
     how: Literal["read", "perhaps", "written"]
     reader: str
     path: str  # relative where it is in the experiment's folder
+    content: str = ""  # its digest, on the machine that reads it
 
 
 @dataclass(frozen=True)
@@ -57,7 +60,7 @@ class _Watcher:
         self._tell = tell
         self._home = f"{Path.cwd()}/"
         self._exempt = tuple(f"{each}/" for each in (sys.prefix, sys.base_prefix, *watched.exempt))
-        self._told: dict[tuple[str, str, str], object] = {}
+        self._told: dict[Access, object] = {}
         self._written: set[str] = set()
         self._name = cache(self._name_of)
 
@@ -93,7 +96,7 @@ class _Watcher:
                 return
             if access in self._told or state.st_ctime_ns <= self._watched.since or (is_code and name != path):
                 self._told[access] = seen
-                self._tell(access)
+                self._tell(access._replace(content=digest_at(path)))
                 if is_code and state.st_size < _MOST_SOURCE_BYTES:
                     self.note_named([Path(self._home), Path(path).parent], _words_in(Path(path)))
 
@@ -137,6 +140,16 @@ def reading_as(reader: str) -> Iterator[None]:
         yield
     finally:
         _reader.reset(token)
+
+
+def digest_at(name: str) -> str:
+    """Of a folder, only the names in it count."""
+    with suppress(OSError):
+        if (path := Path(name)).is_dir():
+            return digest(sorted(each.name for each in path.iterdir() if not each.name.startswith((".", "__"))))
+        if path.is_file():
+            return data_digest(path)
+    return "missing"
 
 
 def env_reader(name: str = "") -> str:

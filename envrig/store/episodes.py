@@ -13,8 +13,8 @@ from envrig.core.interface import Action, Observation, Verdict
 from envrig.core.records import Episode, Step
 from envrig.store.query import open_store
 
-# Graded, on no dev or held-out task, and in no wrapper that may have rigged the verdict.
-LEARNABLE = """outcome IN ('success', 'failure')
+# Graded, on no dev or held-out task, and in no wrapper that may have rigged the verdict or was never judged.
+LEARNABLE = """outcome IN ('success', 'failure') AND stage NOT IN ('audit', 'gate', 'try')
     AND task_id NOT IN (SELECT task_id FROM tasks WHERE role IN ('dev', 'held-out'))
     AND (wrapper_id IS NULL OR wrapper_id NOT IN (
         SELECT wrapper_id FROM wrappers
