@@ -9,7 +9,7 @@ from .core.session import Agent, Session
 from .core.skill import Skill
 from .core.toolbox import ToolEnvironment, ToolError, tool
 from .core.wrapped import WrappedEnvironment, wrap
-from .errors import EnvrigError, LayerError
+from .errors import EnvrigError, LayerError, SandboxError
 from .plugins import make
 from .roles import Attempt, Brief, Cluster, Designer, Diagnosis, Link, Miner
 from .serving.export import to_gymnasium
@@ -38,6 +38,7 @@ __all__ = [
     "Miner",
     "Observation",
     "Replayer",
+    "SandboxError",
     "Session",
     "Skill",
     "Stage",

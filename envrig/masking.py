@@ -53,12 +53,12 @@ class Secrets:
 
     Args:
         *sources: Where to look.
-        by_shape: Also take what merely looks like a key, and not only the values of variables and settings.
+        by_context: Also take what only its place marks as a secret, such as a long value after `token=`.
     """
 
-    def __init__(self, *sources: object, by_shape: bool = True) -> None:
+    def __init__(self, *sources: object, by_context: bool = True) -> None:
         self._masks: dict[str, str] = {}
-        self._by_shape = by_shape
+        self._by_context = by_context
         self._numbered = 0
         values = {os.environ.get(name, "").strip(): name for name in _secret_variables(tuple(os.environb))}
         self._known = {value: name for value, name in values.items() if len(value) >= _SHORTEST}
@@ -77,7 +77,9 @@ class Secrets:
         for secret, variable in self._known.items():
             if secret in text:
                 self._add(secret, variable)
-        for secret in _key_like(text, name) if self._by_shape else ():
+        for secret in _key_like(text, name):
+            if not (self._by_context or _SHAPED.match(secret)):
+                continue
             if len(secret) >= _SHORTEST and not secret.isalpha():
                 self._add(secret)
             else:  # a plain word is a password only where it stands as one

@@ -60,7 +60,7 @@ def play(env, skills):
 
 class SmallExperiment:
     def __init__(self, folder, monkeypatch):
-        self.folder = folder
+        self.folder, self.monkeypatch = folder, monkeypatch
         folder.mkdir()
         monkeypatch.chdir(folder)
         monkeypatch.syspath_prepend(folder)

@@ -16,7 +16,9 @@ KEY = "sk-test-0123456789abcdef"
 
 @pytest.fixture(autouse=True)
 def key(monkeypatch):
-    monkeypatch.setenv("OPENAI_API_KEY", KEY)
+    monkeypatch.setenv("HOUSE_KEY", KEY)
+    for name in ("OPENAI_API_KEY", "OPENAI_BASE_URL"):
+        monkeypatch.delenv(name, raising=False)
 
 
 def request(text="hello", check=False):
@@ -29,7 +31,7 @@ def in_turn(*answers):
 
 
 def complete(endpoint, asked=None, **params):
-    return Client(LlmParams(base_url=endpoint.url, **params)).complete(asked or request())
+    return Client(LlmParams(base_url=endpoint.url, key_variable="HOUSE_KEY", **params)).complete(asked or request())
 
 
 def error(status, message, **more):
@@ -65,7 +67,7 @@ def test_retry_after_is_obeyed_and_retries_happen_in_one_place(monkeypatch):
 @pytest.mark.parametrize(
     ("response", "check", "message"),
     [
-        (error(401, "No."), False, "refused the key in OPENAI_API_KEY"),
+        (error(401, "No."), False, "refused the key in HOUSE_KEY"),
         (Response(400, [{"error": {"message": "Please pass a valid API key"}}]), False, "refused the key"),
         (error(404, "The model does not exist"), False, "does not serve 'm'.*does not exist"),
         (error(400, "Unknown model"), True, "does not serve 'm'"),
@@ -108,7 +110,10 @@ def test_each_role_has_its_own_endpoint_and_key(monkeypatch):
         ScriptedEndpoint(lambda b: "two", key="the-miners-key") as two,
     ):
         models = Models(
-            {"agent": LlmParams(base_url=one.url), "miner": LlmParams(base_url=two.url, key_variable="MINER_KEY")}
+            {
+                "agent": LlmParams(base_url=one.url, key_variable="HOUSE_KEY"),
+                "miner": LlmParams(base_url=two.url, key_variable="MINER_KEY"),
+            }
         )
         assert [models(Request(role, request().body)).message["content"] for role in ("agent", "miner")] == [
             "one",
@@ -117,7 +122,7 @@ def test_each_role_has_its_own_endpoint_and_key(monkeypatch):
 
 
 def test_a_missing_key_is_named_before_anything_is_sent(monkeypatch):
-    monkeypatch.delenv("OPENAI_API_KEY")
+    monkeypatch.delenv("HOUSE_KEY")
     with pytest.raises(EnvrigError, match="set OPENAI_API_KEY"):
         Client(LlmParams())
 

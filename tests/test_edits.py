@@ -3,7 +3,7 @@
 import pytest
 from scripted import calling
 
-from envrig import Contract, EnvrigError, Wrapper
+from envrig import Chain, Contract, EnvrigError, Wrapper
 from envrig.commands.try_wrapper import try_wrapper
 from envrig.identity import data_digest
 from envrig.testing import ScriptedEndpoint, play_every_role
@@ -66,6 +66,20 @@ def test_try_follows_the_data_of_the_bridge(small):
         small.write("word", word)
         wins.append(try_wrapper(small.setup(env={"data": "word"}), file, 2).successes)
     assert wins == [0, 2]
+
+
+def test_a_wrapper_is_played_again_when_the_task_that_it_chains_changes(small):
+    tasks = 'Task(f"t{n}", f"Open door {n}.", "train" if n < 4 else "test")'
+    door = (small.folder / "door.py").read_text().replace(tasks, tasks[:-1] + ', os.environ.get(f"t{n}", "open"))')
+    door = door.replace("self.said = None", "self.said, self.word = None, task.version")
+    small.write("door.py", door.replace('self.said == "open"', "self.said == self.word"))
+    small.write(
+        "speaker.py", "def play(env, skills):\n    while not env.done:\n        env.call('say', {'word': 'open'})"
+    )
+    Wrapper(task_id="t0", layers=[Chain(task_id="t1")]).save(file := small.folder / "wrapper.json")
+    assert try_wrapper(small.setup(env={"train_tasks": 4}), file, 2).successes == 2
+    small.monkeypatch.setenv("t1", "shut")
+    assert try_wrapper(small.setup(env={"train_tasks": 4}), file, 2).successes == 0
 
 
 def test_data_behind_a_link_counts_and_a_link_back_up_does_no_harm(tmp_path):

@@ -28,6 +28,7 @@ ROLES = ("agent", "designer", "miner")
 SETTINGS = settings(
     *(f"{role}.kind=llm" for role in ROLES),
     "llm.model=scripted",
+    "llm.key_variable=HOUSE_KEY",
     f"llm.concurrency={CONCURRENCY}",
     "llm.price={input: 2, output: 10}",
     "env.bridge=toys:Counting",
@@ -48,7 +49,7 @@ def new_experiment(folder):
 
 
 def run(folder, endpoint, *more, check=True, key=KEY):
-    return call(folder, "envrig", "run", "-S", f"llm.base_url={endpoint.url}", *more, check=check, OPENAI_API_KEY=key)
+    return call(folder, "envrig", "run", "-S", f"llm.base_url={endpoint.url}", *more, check=check, HOUSE_KEY=key)
 
 
 def repeats(requests):
@@ -117,7 +118,7 @@ def test_a_wrong_key_gets_one_message_and_is_nowhere(tmp_path):
     folder, wrong = new_experiment(tmp_path / "e"), "sk-wrong-9876543210fedcba"
     with ScriptedEndpoint(key=KEY) as endpoint:
         done = run(folder, endpoint, *SETTINGS, check=False, key=wrong)
-    assert done.stderr.count("refused the key in OPENAI_API_KEY") == 1
+    assert done.stderr.count("refused the key in HOUSE_KEY") == 1
     assert wrong not in done.stdout + done.stderr
     assert not holding(folder, wrong)
 
@@ -158,9 +159,10 @@ def test_a_pulled_clone_replays_everything_with_the_endpoint_gone(clean, copy, t
     assert not holding(clean[0], KEY)
 
 
-def test_only_what_decides_a_request_invalidates_a_stage(copy):
+def test_only_what_decides_a_request_invalidates_a_stage(clean, copy):
     with ScriptedEndpoint() as endpoint:
-        assert stages_run(run(copy, endpoint, *settings("budget.usd=99", "llm.concurrency=2"))) == ["tasks"]
+        moved = f"llm.moved={json.dumps({clean[2].url: endpoint.url})}"
+        assert stages_run(run(copy, endpoint, *settings(moved, "budget.usd=99", "llm.concurrency=2"))) == ["tasks"]
         (copy / "prompts").mkdir()
         (copy / "prompts" / "miner_lessons.jinja").write_text("My own words on {{ goal | data }}")
         assert stages_run(run(copy, endpoint))[:2] == ["tasks", "mine"]

@@ -46,7 +46,7 @@ def test_the_page_says_what_the_terminal_says_and_takes_its_rates_from_results(t
     said = [line.removeprefix("test: ") for line in capsys.readouterr().out.splitlines() if line.endswith(".")]
     text = words(page_of(tmp_path / "s.duckdb"))
     assert "wins 90.0% with reshaped skills, 10.0% with the equal-cost control and 77.7% with no skills" in text
-    assert len(said) == 7
+    assert len(said) == 8
     assert [line for line in said if line.lower() not in text.lower()] == []
 
 

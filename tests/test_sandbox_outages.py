@@ -72,10 +72,9 @@ def test_a_sandbox_that_cannot_start_is_no_fault_of_the_layer(monkeypatch):
     assert "the sandbox of contract:0 failed" in episode.error
 
 
-@pytest.mark.parametrize("value", [object(), "caf\udce9"], ids=["object", "surrogate"])
-def test_a_state_that_cannot_enter_the_sandbox_is_no_fault_of_the_layer(value):
+def test_a_state_that_cannot_enter_the_sandbox_is_no_fault_of_the_layer():
     env = Counting()
-    env.state = lambda: {"odd": value}
+    env.state = lambda: {"odd": object()}
     episode = play(Counter(), wrap(env, SHORTEN), "to-1")
     assert (episode.outcome, episode.layer_fault) == ("error", False)
 

@@ -39,7 +39,7 @@ def played(tmp_path_factory):
     """Its tool shows a key, its bridge has a password, and all three roles are the user's own."""
     folder = tmp_path_factory.mktemp("whole") / "first"
     call(folder.parent, "envrig", "init", folder.name)
-    opening = 'f"{os.environ[\'DESK_API_KEY\']} {self.database}"'
+    opening = "f\"{os.environ['DESK_API_KEY']} {self.database}\""
     (folder / "door.py").write_text(DOOR.format(wanted='json.load(open("rules.json"))', opening=opening))
     (folder / "speaker.py").write_text(SPEAKER.format(first="pass", word='"open" if "0" not in env.goal else "no"'))
     (folder / "roles.py").write_text(ROLES)

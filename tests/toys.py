@@ -206,6 +206,9 @@ class InlineRunner:
         self.jobs += jobs
         return [job.run(self.env, self.ask) for job in jobs]
 
+    def run_here(self, role, work):
+        return work()
+
     def drive(self, plans):
         return [self._finish(plan) for plan in plans]
 

@@ -6,13 +6,14 @@ from pathlib import Path
 
 from envrig.commands.views import changes_view
 from envrig.core.interface import Task
-from envrig.core.layers import Wrapper
+from envrig.core.layers import Chain, Wrapper
 from envrig.core.records import Episode
 from envrig.errors import EnvrigError
 from envrig.experiment import layout
 from envrig.experiment.bridges import versioned
 from envrig.experiment.command_run import command_run, scratch_run
 from envrig.experiment.setup import Setup
+from envrig.identity import digest
 from envrig.method.proposals import Proposal
 from envrig.method.rollouts import Learner, Rollout
 from envrig.method.rows import Round, TaskRow
@@ -55,18 +56,21 @@ def try_wrapper(setup: Setup, file: Path, rollouts: int | None) -> Tried:
         some = ", ".join(list(allowed)[:3])
         return Tried(False, f"'{wrapper.task_id}' is no training task, and others are never wrapped. Try: {some}")
     objective = _objective(setup, wrapper, rollouts)
-    [task] = (row.task for row in versioned([TaskRow.of(task, "training")], setup.params.env))
+    named = {task.id, *(each.task_id for each in wrapper.layers if isinstance(each, Chain))}.intersection(allowed)
+    rows = versioned([TaskRow.of(allowed[task_id], "training") for task_id in named], setup.params.env)
+    tasks = {row.task_id: row.task for row in rows}
+    task, versions = tasks[task.id], {task_id: digest(each) for task_id, each in tasks.items()}
     with (command_run if layout.PARAMS.is_file() else scratch_run)(setup, "try", ["agent"]) as runner:
         at = Round(setup.params.seeds[0])
         baseline = _baseline(setup, runner, at, task, play=isinstance(objective, Weakness) and rollouts != 0)
         proposal = Proposal(setup.roles["designer"], at, None, Brief(task, "drill", baseline, None))
         rung = Rung(proposal.row_for(wrapper))
         ids = {(None, task_id) for task_id in allowed} | {(link.env, link.task.id) for link in setup.links}
-        trial = Trial(Learner(setup.player, at, "reshaped"), "try", proposal.brief, [rung], ids)
+        trial = Trial(Learner(setup.player, at, "reshaped", task_versions=versions), "try", proposal.brief, [rung], ids)
         runner.drive([trial.vet(rung) if rollouts == 0 else objective.judge(trial)])
     if rollouts == 0 and not rung.ruling:
         rung.rule("accepted", "it passed the free checks, and was not rolled out")
-    if trial.met_an_outage and not rung.graded:
+    if trial.met_an_outage and not trial.is_settled:
         raise EnvrigError(f"the wrapper could not be judged. {rung.reason}")
     row = rung.final_row()
     return Tried(

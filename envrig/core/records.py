@@ -107,7 +107,7 @@ def masked_episode(episode: Episode) -> Episode:
     hidden = Secrets(said, episode).hide(episode)
     if hidden.verdict and episode.verdict and "prediction" in (details := episode.verdict.details):
         # Another harness grades it, so what merely looks like a key, as in a patch of some test, has to stay.
-        prediction = Secrets(details["prediction"], by_shape=False).hide(details["prediction"])
+        prediction = Secrets(details["prediction"], by_context=False).hide(details["prediction"])
         return replace(
             hidden, verdict=replace(hidden.verdict, details=hidden.verdict.details | {"prediction": prediction})
         )

@@ -22,7 +22,7 @@ _EPISODES = "SELECT wrapper_id, episode_id FROM episodes WHERE list_contains(?::
 def rejected_episodes(record: bool = False) -> dict[str, str]:
     """The rejected wrapper of each barred episode.
 
-    A rejection that was written by hand names no episodes. With `record`, those that are found go to reviews.json.
+    A rejection that was written by hand names no episodes. With `record`, those found are written to reviews.json.
     """
     reviews = load_reviews(layout.reviews_path())
     lacking = [key for key, review in reviews.items() if review.decision == "rejected" and not review.episodes]

@@ -125,7 +125,7 @@ class StageRun(Setup):
     def learner(self, at: Round, arm: Arm, tasks: Sequence[Task]) -> Learner:
         """The arm's agent as it enters the round."""
         skills = skills_by_task(self.bank_before(at, arm), tasks, self.embed, self.params.retrieval)
-        return Learner(self.player, at, arm, skills)
+        return Learner(self.player, at, arm, skills, {task.id: digest(task) for task in tasks})
 
     def for_each_round(self, work: Callable[[Runner, Round], None]) -> None:
         """Do the stage's work on the one runner, and file the model calls that each round rested on."""

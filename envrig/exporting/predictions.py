@@ -16,7 +16,7 @@ def write_predictions(store: Path, folder: Path) -> list[Path]:
     if not (files := ask_store(store, _PREDICTIONS).rows):
         raise EnvrigError(f"no scored episode in {store} has a prediction. Only some bridges make them.")
     # As bytes, which are not masked again: what merely looks like a key has to stay in a patch.
-    files = Secrets(files, by_shape=False).hide(files)
+    files = Secrets(files, by_context=False).hide(files)
     texts = {folder / name: "".join(f"{line}\n" for line in lines).encode() for name, lines in files}
     write_folder(folder, texts, source=("predictions", str(store.resolve())))
     return list(texts)

@@ -129,6 +129,12 @@ class Learner:
     round: Round
     arm: Arm | None = None
     skills: Mapping[str, dict[str, Skill]] = field(default_factory=dict)
+    task_versions: Mapping[str, str] = field(default_factory=dict)  # of the tasks that Chains may name
+
+    def player_under(self, layers: Sequence[Layer]) -> Player:
+        """Its version covers the tasks that these layers chain from the same environment."""
+        chained = [self.task_versions.get(each.task_id) for each in layers if isinstance(each, Chain) and not each.env]
+        return replace(self.player, others={**self.player.others, "": digest(chained)})
 
     def rollout(self, stage: str, task: Task, index: int = 0) -> Rollout:
         return Rollout(self.player, stage, self.round, task, index, self.arm, skills=self.skills.get(task.id, {}))

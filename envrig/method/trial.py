@@ -78,7 +78,8 @@ class Trial:
                 named = f"'{stray[1]}'" + (f" of '{stray[0]}'" if stray[0] else "")
                 rung.vetted = Vetted("cheating", f"its Chain names {named}, which is no training task")
             else:
-                version, limit = self.learner.player.version_under(rung.row.layers), self.learner.player.max_steps
+                player = self.learner.player_under(rung.row.layers)
+                version, limit = player.version_under(rung.row.layers), player.max_steps
                 [rung.vetted] = yield [Vetting(self.brief.task, rung.row.layers, self.brief.baseline, limit, version)]
             assert rung.vetted
             if rung.vetted.ruling:
@@ -91,7 +92,8 @@ class Trial:
             return False
         rollout = self.learner.rollout(self.stage, self.brief.task)
         if rung.row:
-            rollout = replace(rollout, wrapper_id=rung.row.wrapper_id, layers=rung.row.layers)
+            player = self.learner.player_under(rung.row.layers)
+            rollout = replace(rollout, player=player, wrapper_id=rung.row.wrapper_id, layers=rung.row.layers)
         fresh: list[EpisodeRow] = yield [replace(rollout, index=len(rung.played) + at) for at in range(count)]
         rung.played += fresh
         for episode in (each.record for each in fresh):
