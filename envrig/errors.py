@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from envrig.masking import masked_text
+from envrig.masking import masked
 
 if TYPE_CHECKING:
     from pydantic import ValidationError
@@ -65,10 +65,10 @@ def described_fault() -> str:
     """The exception being handled: our own by its message, and any other with its traceback."""
     error = sys.exception()
     if error is None or isinstance(error, EnvrigError):
-        return masked_text(str(error))
+        return masked(str(error))
     described = traceback.TracebackException.from_exception(error)
     described.stack = from_users_code(described.stack)
-    return masked_text("".join(described.format()))
+    return masked("".join(described.format()))
 
 
 def from_users_code(stack: traceback.StackSummary) -> traceback.StackSummary:
@@ -106,7 +106,7 @@ def exit_on_error() -> Iterator[None]:
     try:
         yield
     except (EnvrigError, OSError) as error:
-        sys.exit(masked_text(f"envrig: {error}"))
+        sys.exit(masked(f"envrig: {error}"))
     except KeyboardInterrupt:
         print("envrig: interrupted. Finished work is kept; run again to resume.", file=sys.stderr)
         sys.exit(130)

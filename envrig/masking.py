@@ -6,12 +6,15 @@ import re
 from collections.abc import Iterator, Mapping
 from functools import cache, lru_cache
 from typing import Any, TypeVar
+from urllib.parse import quote
 
 from pydantic_core import SchemaValidator, core_schema, to_json
 
 from envrig.texts import encodable, map_texts
 
 _SHORTEST = 8  # masking a stand-in such as "x" wherever it stands would garble the text
+_SHORTEST_PHRASE = 16
+_AS_PASSWORD = (":{}@", "={}")  # a plain word is a secret only where it stands as one
 _SHAPES = (
     r"sk-[A-Za-z0-9_-]*[A-Za-z0-9]{16}[A-Za-z0-9_-]*",
     r"[sr]k_(?:live|test)_[A-Za-z0-9]{16,}",
@@ -29,17 +32,23 @@ _SHAPES = (
 _NAME = r"(?i:api[_-]?key|(?:access|secret)_key|token|secret|passw(?:or)?d)"
 _LABEL = rf"""(?:(?i:bearer |authorization: basic )|{_NAME}[\\"']* {{0,8}}[=:] {{0,8}}[\\"']*)"""
 _VALUE = r"[A-Za-z0-9+/_.~=-]{20,}"
+# A password is short, so it takes a digit to tell it from a word.
+_PASSWORD = r"""(?i:passw(?:or)?d)[\\"']* {0,8}[=:] {0,8}[\\"']*([^\s\\"'.,;&()\[\]{}<>]{8,})"""
 _IN_URL = r"""://[^ \n/:@"]*:([^ \n/@"?#]+)@"""
 
-_FOUND = re.compile(rf"(?:(?<![A-Za-z0-9_-])|(?<=\\[nrt]))({'|'.join(_SHAPES)})|{_LABEL}({_VALUE})|{_IN_URL}")
+_FOUND = re.compile(
+    rf"(?:(?<![A-Za-z0-9_-])|(?<=\\[nrt]))({'|'.join(_SHAPES)})|{_LABEL}({_VALUE})|{_PASSWORD}|{_IN_URL}"
+)
 _SHAPED = re.compile("|".join(_SHAPES))
 _NAMED_FIELD = re.compile(f"{_NAME}$")
 _SECRET_SETTING = re.compile(rf"(?:^|[_-]){_NAME}$")
-_SETTING_IN_TEXT = re.compile(rf"({_NAME}[= ])([^\s;&]+)")
-_SECRET_VARIABLE = re.compile(r"(KEY|TOKEN|SECRET|PASSW(OR)?D)S?(?![A-Z])(?!.*_(PATH|FILE|DIR)$)", re.IGNORECASE)
+_SETTING_IN_TEXT = re.compile(rf"({_NAME}=|--[\w-]*{_NAME} )([^\s;&]+)")
+_SECRET_VARIABLE = re.compile(
+    r"(KEY|TOKEN|SECRET|PASSW(OR)?D)S?(?![A-Z])(?!.*_(PATH|FILE|DIR|URL|URI|HOST|NAME)$)", re.IGNORECASE
+)
 _MASK = re.compile(r"\[(?:masked(?: \d+)?|[A-Z_][A-Z0-9_]{2,})\]")
 # pydantic's engine passes over text without keys many times faster than `re`.
-_SUSPECT = SchemaValidator(core_schema.str_schema(pattern="|".join((*_SHAPES, _LABEL + _VALUE, _IN_URL))))
+_SUSPECT = SchemaValidator(core_schema.str_schema(pattern="|".join((*_SHAPES, _LABEL + _VALUE, _PASSWORD, _IN_URL))))
 
 _Value = TypeVar("_Value")
 _from_settings: set[str] = set()
@@ -63,6 +72,7 @@ class Secrets:
         values = {os.environ.get(name, "").strip(): name for name in _secret_variables(tuple(os.environb))}
         self._known = {value: name for value, name in values.items() if len(value) >= _SHORTEST}
         self._known |= {value: "" for value in sorted(_from_settings) if value not in self._known}
+        self._known = {form: name for value, name in self._known.items() for form in _forms_of(value)}
         whole = to_json(encodable(sources), serialize_unknown=True).decode()
         if _SUSPECT.isinstance_python(whole) or any(_as_json(value) in whole for value in self._known):
             map_texts(sources, self._note)
@@ -76,14 +86,16 @@ class Secrets:
     def _note(self, text: str, name: str) -> str:
         for secret, variable in self._known.items():
             if secret in text:
-                self._add(secret, variable)
+                for around in _AS_PASSWORD if _is_word(secret) else ["{}"]:
+                    if around.format(secret) in text:
+                        self._add(secret, variable, around)
         for secret in _key_like(text, name):
             if not (self._by_context or _SHAPED.match(secret)):
                 continue
             if len(secret) >= _SHORTEST and not secret.isalpha():
                 self._add(secret)
-            else:  # a plain word is a password only where it stands as one
-                self._add(secret, around=":{}@")
+            else:
+                self._add(secret, around=_AS_PASSWORD[0])
         return text
 
     def _add(self, secret: str, variable: str = "", around: str = "{}") -> None:
@@ -97,10 +109,6 @@ def masked(value: _Value) -> _Value:
     """Fit to be stored."""
     value = encodable(value)
     return Secrets(value).hide(value)
-
-
-def masked_text(text: str) -> str:
-    return masked(text)
 
 
 def has_mask(value: object) -> bool:
@@ -122,19 +130,38 @@ def learn_secrets(settings: Mapping[str, Any]) -> None:
 
     def learn(text: str, name: str) -> str:
         found = [text] if _SECRET_SETTING.search(name) else [each[2] for each in _SETTING_IN_TEXT.finditer(text)]
-        _from_settings.update(each for each in (*found, *_key_like(text, name)) if len(each) >= _SHORTEST)
+        _from_settings.update(
+            each for each in (*found, *_key_like(text, name)) if len(each) >= _SHORTEST and each[0] != "<"
+        )
         return text
 
     map_texts(dict(settings), learn)
 
 
 def _key_like(text: str, name: str) -> Iterator[str]:
-    if _NAMED_FIELD.search(name) and re.fullmatch(_VALUE, text) and not text.isalpha():
+    if (_NAMED_FIELD.search(name) and re.fullmatch(_VALUE, text) and not text.isalpha()) or (
+        name.lower().endswith(("password", "passwd")) and re.fullmatch(r"(?=.*\d)\S{8,}", text)
+    ):
         yield text
-    for shaped, labelled, password in _FOUND.findall(text) if _SUSPECT.isinstance_python(text) else ():
+    for shaped, long, short, in_url in _FOUND.findall(text) if _SUSPECT.isinstance_python(text) else ():
         # Without a digit it is more likely a variable's name in some code.
-        if shaped or password or re.search("[0-9]", labelled) or _SHAPED.match(labelled):
-            yield shaped or password or labelled
+        if shaped or in_url or re.search("[0-9]", long or short) or _SHAPED.match(long):
+            yield shaped or in_url or long or short
+
+
+def _is_word(secret: str) -> bool:
+    return secret.isalpha() and secret.islower() and len(secret) < _SHORTEST_PHRASE
+
+
+@cache
+def _forms_of(secret: str) -> list[str]:
+    """As JSON and URLs write it. The plain one comes last, and so is the one that is restored."""
+    return [
+        *dict.fromkeys(
+            form for form in (json.dumps(secret)[1:-1], _as_json(secret), quote(secret, safe="")) if form != secret
+        ),
+        secret,
+    ]
 
 
 def _replaced(value: _Value, replacements: Mapping[str, str]) -> _Value:

@@ -17,7 +17,7 @@ from typing import Any
 
 from envrig.errors import EnvrigError
 from envrig.identity import digest
-from envrig.masking import masked_text
+from envrig.masking import masked
 from envrig.textfiles import SCRATCH_PREFIX, move_over
 
 # A text, or the lines of a long one. Text is masked, and bytes are written as they are.
@@ -103,7 +103,7 @@ def _write(files: Files, series: str | None) -> list[Path]:
 def _fill(file: Path, content: Content) -> None:
     with file.open("wb") as stream:
         for piece in [content] if isinstance(content, str | bytes) else content:
-            stream.write(piece if isinstance(piece, bytes) else masked_text(piece).encode(errors="replace"))
+            stream.write(piece if isinstance(piece, bytes) else masked(piece).encode(errors="replace"))
 
 
 def _is_stream(path: Path) -> bool:

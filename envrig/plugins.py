@@ -13,7 +13,7 @@ from pydantic import ValidationError
 
 from envrig.core.interface import Environment
 from envrig.errors import EnvrigError, explain, suggest
-from envrig.masking import learn_secrets, masked_text
+from envrig.masking import learn_secrets, masked
 
 
 def resolve(name: str, known: Mapping[str, str], what: str) -> Any:
@@ -30,7 +30,7 @@ def resolve(name: str, known: Mapping[str, str], what: str) -> Any:
         frames = [each for each in traceback.extract_tb(error.__traceback__) if each.name == "<module>"]
         place = f" ({frames[-1].filename}, line {frames[-1].lineno})" if frames else ""
         cause = error if isinstance(error, EnvrigError) else f"{type(error).__name__}: {error}"
-        raise EnvrigError(masked_text(f"cannot load the {what} '{name}': {cause}{place}")) from error
+        raise EnvrigError(masked(f"cannot load the {what} '{name}': {cause}{place}")) from error
 
 
 @cache

@@ -58,6 +58,11 @@ def mean_interval(scores: Sequence[Score], trained: bool = True) -> Estimate:
     return _with_seeds(over_tasks, scores, scale) if trained else over_tasks
 
 
+def least_margin(seeds: int) -> float:
+    """That of a rate or a difference of rates, however well the seeds agree."""
+    return _UNSEEN_SEEDS / seeds
+
+
 def lower_bound(values: Sequence[float], confidence: float = 0.95) -> float:
     """Student's one-sided bound on the mean."""
     return fmean(values) - _margin(values, confidence)
@@ -93,7 +98,7 @@ def _with_seeds(over_tasks: Estimate, scores: Sequence[Score], scale: float) -> 
     by_seed = _means(scores, lambda each: each.seed)
     if low is None or high is None or len(by_seed) < 2:
         return over_tasks
-    margins = _margin(by_seed, 0.975), _UNSEEN_SEEDS * scale / len(by_seed)
+    margins = _margin(by_seed, 0.975), scale * least_margin(len(by_seed))
     return Estimate(value, value - math.hypot(value - low, *margins), value + math.hypot(high - value, *margins))
 
 

@@ -20,7 +20,7 @@ from envrig.experiment import layout
 from envrig.experiment.recovery import RUN_PID, BusyError, sole_run
 from envrig.experiment.runs import QUIET_REPORT
 from envrig.experiment.tools import tool_environment
-from envrig.masking import masked_text
+from envrig.masking import masked
 
 ENVRIG = (sys.executable, "-m", "envrig")
 
@@ -42,11 +42,11 @@ def run_command(name: str, command: Sequence[str], variables: Mapping[str, str])
         own = tool_environment() | {QUIET_REPORT: "1", RUN_PID: str(os.getpid())} | dict(variables)
         with tempfile.TemporaryFile("w+") as results:
             with subprocess.Popen(command, env=own, stdout=results, stderr=subprocess.PIPE, text=True) as process:
-                for line in filter(None, (masked_text(each.strip()) for each in process.stderr or ())):
+                for line in filter(None, (masked(each.strip()) for each in process.stderr or ())):
                     get_run_logger().info("%s", line)
                     last_lines.append(line)
             results.seek(0)
-            output.append(masked_text(results.read()))
+            output.append(masked(results.read()))
         return Failed(message="\n".join(last_lines)) if process.returncode else Completed()
 
     state = work(return_state=True)

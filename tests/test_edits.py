@@ -1,5 +1,8 @@
 """Whatever decided an episode retires it when it changes, and nothing else does."""
 
+import sqlite3
+from contextlib import closing
+
 import pytest
 from scripted import calling
 
@@ -36,7 +39,7 @@ def test_a_file_that_another_program_or_compiled_code_reads_counts_too(small):
 
 
 def test_what_an_agent_writes_itself_and_what_the_user_ignores_retire_nothing(small):
-    for name in ("memory.txt", "by_a_program.txt", "settings.env"):
+    for name in ("memory.txt", "settings.env"):
         small.write(name, "")
     note = 'old = open("memory.txt").read(); open("memory.txt", "w").write(old + "x"); open("settings.env").read()'
     small.speaker(first=f'{note}; os.system("echo x >> " + "by_a_program.txt")')
@@ -55,6 +58,56 @@ def test_an_edit_while_a_stage_plays_stops_it_and_keeps_nothing_that_rests_on_th
     (small.folder / "done").unlink()
     small.write("word.txt", "open")
     assert [each.won for each in small.play(rollouts=2)] == [True, True]
+
+
+def test_so_does_an_edit_before_the_first_read_and_one_of_a_file_that_another_program_reads(small):
+    small.write("word.txt", "open")
+    small.speaker('os.popen("cat " + "word.txt").read()', 'os.system(os.environ.get("EDIT", ""))')
+    small.door(wanted='open("rules" + ".txt").read()')
+    small.write("rules.txt", "open")
+    assert small.play()[0].won
+    for name in ("word.txt", "rules.txt"):
+        small.monkeypatch.setenv("EDIT", f"printf shut > {name}")
+        with pytest.raises(EnvrigError, match=f"{name} changed during the run.*ignore_files"):
+            small.play(rollouts=2)
+        small.write(name, "open")
+
+
+def test_a_file_counts_though_its_copy_is_removed_and_so_does_one_that_was_absent(small):
+    copying = 'import shutil, tempfile; d = tempfile.mkdtemp(); shutil.copy("word" + ".txt", d); shutil.rmtree(d)'
+    small.speaker('open("word" + ".txt").read() + "x" * os.path.exists("extra.txt")', copying)
+    small.write("word.txt", "shut")
+    assert not small.play()[0].won
+    small.write("word.txt", "open")
+    assert small.play()[0].won
+    small.write("extra.txt", "")
+    assert not small.play()[0].won
+
+
+def test_a_database_counts_by_its_rows_unless_the_work_writes_it(small):
+    with closing(sqlite3.connect("shop.db", isolation_level=None)) as browser:  # which stays open, with its log
+        browser.executescript("PRAGMA journal_mode = WAL; CREATE TABLE words AS SELECT 'open' AS word")
+        logging = (
+            'sqlite3.connect("calls.db").executescript("CREATE TABLE IF NOT EXISTS c (n); INSERT INTO c VALUES (1)")'
+        )
+        small.speaker(
+            'sqlite3.connect("shop.db").execute("SELECT * FROM words").fetchone()[0]', f"import sqlite3; {logging}"
+        )
+        first = small.play(rollouts=2)
+        assert small.play(rollouts=3)[:2] == first
+        browser.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+        assert small.play(rollouts=2) == first and first[0].won
+        browser.execute("UPDATE words SET word = 'shut'")
+        assert not small.play()[0].won
+
+
+def test_envrigs_own_outputs_are_no_input_of_code_that_lists_or_names_them(small):
+    small.write("data/tasks.json", "[]")
+    small.speaker(first='list(pathlib.Path("data").glob("*.json")), "data/report.html"')
+    first = small.play()
+    for name in ("data/baseline/episodes", "data/report.html"):
+        small.write(name, "new")
+    assert small.play() == first
 
 
 def test_try_follows_the_data_of_the_bridge(small):

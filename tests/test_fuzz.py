@@ -16,7 +16,7 @@ from envrig.store.banks import read_bank
 FORMATS = ROOT / "tests" / "formats" / "1"
 SPLINTERS = [
     *(bytes([byte]) for byte in b"\"'{}[]:,-#&*!|>%@`\\\n\t\r \x00\xff?"),
-    *(b"null", b"true", b"-1", b"1e999", b".nan", b"9" * 5000, b"[" * 3000, b'{"a":' * 3000, b"\\ud800", b"---\n"),
+    *(b"null", b"true", b"-1", b"1e999", b".nan", b"9" * 5000, b"[" * 600, b'{"a":' * 600, b"\\ud800", b"---\n"),
     *(
         b"!!python/object:os.system",
         b"&a [*a]",

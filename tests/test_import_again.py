@@ -168,6 +168,11 @@ def test_rewards_on_another_scale_are_refused_until_the_user_says_what_wins(caps
     assert imported(success_at=50) == {"success": 3, "failure": 7}
 
 
+def test_importing_again_without_the_threshold_undoes_no_verdict():
+    save(LOGS / "a.jsonl", chat("a", reward=0.2), chat("b", reward=0.95))
+    assert imported(success_at=0.9) == imported() == {"success": 1, "failure": 1}
+
+
 def test_a_sheet_of_scores_on_another_scale_is_refused_whole():
     save(LOGS / "a.jsonl", chat("a"), chat("b"))
     (sheet := Path("verdicts.csv")).write_text("task_id,score\na,1\nb,9\n")

@@ -112,7 +112,9 @@ def test_a_stored_action_gets_its_token_back_from_the_environment(small):
     assert won.won and "ghp_" not in str(won)
     env, actions = envrig.make("door:Door"), [step.action for step in won.steps]
     env.available = lambda: None
-    assert envrig.Replayer(env, 1).wins(won, actions)
+    replayed = envrig.Replayer(env, 1).wins(won, actions)
+    assert replayed and "ghp_" not in str(replayed)  # which a miner would put into a skill
+    assert not envrig.play(lambda session, skills: session.step(actions[0]), env, won.task_id).won
     (staged := envrig.wrap(env, envrig.Stage(actions=actions))).reset(won.task_id, seed=5)
     assert staged.verdict().success
 

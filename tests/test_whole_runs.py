@@ -64,12 +64,15 @@ def test_no_secret_of_a_tool_or_an_option_is_in_any_file_but_the_users_params(pl
 
 def test_an_audit_and_a_designers_answers_reach_a_clone_that_pulls_and_so_does_what_was_read(played, tmp_path):
     first, clone = shutil.copytree(played, tmp_path / "first"), tmp_path / "clone"
+    (first / "door.py").write_text((first / "door.py").read_text() + "\n")  # a later revision of its files
+    envrig(first, "run")
     assert rollouts_run(envrig(first, "audit")) == {"audit": 4}
     call(first, "dvc", "remote", "add", "--default", "shelf", str(tmp_path / "shelf"))
     commit(first)
     call(first, "dvc", "push")
     call(tmp_path, "git", "clone", str(first), "clone")
     call(clone, "dvc", "pull")
+    assert stages_run(envrig(clone, "repro", "baseline", program="dvc")) == ["tasks"]
     assert rollouts_run(envrig(clone, "audit", "--output", "again")) == {"audit": 0}
     envrig(clone, "repro", "--force", "--single-item", "cluster", "generate", "report", program="dvc")
     assert (played.parent / "first.log").read_text() and not (tmp_path / "clone.log").exists()

@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 import httpx2
 
 from envrig.errors import EnvrigError, require_plain_address, suggest
-from envrig.masking import masked_text
+from envrig.masking import masked
 
 NAMES = ("gitlab", "map", "reddit", "shopping", "shopping_admin", "wikipedia")
 _SECONDS = 20
@@ -51,7 +51,7 @@ class Sites:
         variables = {**os.environ, "SITES": " ".join(sorted(names))}
         done = subprocess.run(command, shell=True, env=variables, capture_output=True, text=True, errors="replace")
         if done.returncode:
-            raise EnvrigError(masked_text(f"env.reset_command ended with {done.returncode}: {done.stderr[-500:]}"))
+            raise EnvrigError(masked(f"env.reset_command ended with {done.returncode}: {done.stderr[-500:]}"))
         self.require_answers(names)
 
     def _silence_of(self, name: str) -> str | None:

@@ -6,7 +6,7 @@ import tempfile
 from pathlib import Path
 
 from envrig.errors import EnvrigError
-from envrig.masking import masked_text
+from envrig.masking import masked
 from envrig.workspaces.engine import build, building, image_id, local_id
 
 from .records import Recipe
@@ -53,4 +53,4 @@ def _pip(what: str, *arguments: str | Path) -> None:
     command = [sys.executable, "-m", "pip", *map(str, arguments), "--no-deps", "--quiet"]
     done = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
     if done.returncode:
-        raise EnvrigError(masked_text(f"pip could not fetch {what}: {done.stderr[-1000:].strip()}"))
+        raise EnvrigError(masked(f"pip could not fetch {what}: {done.stderr[-1000:].strip()}"))

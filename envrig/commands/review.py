@@ -15,7 +15,7 @@ from envrig.errors import EnvrigError, suggest
 from envrig.experiment import layout
 from envrig.experiment.rejections import episodes_of
 from envrig.experiment.reviews import Review, add_reviews, load_reviews
-from envrig.masking import masked_text
+from envrig.masking import masked
 from envrig.method.rows import EpisodeRow, Round, WrapperRow
 from envrig.store.formats import printable
 from envrig.store.parquet import read_rows, scan
@@ -62,9 +62,7 @@ def record(approved: Sequence[WrapperRow], rejected: Sequence[WrapperRow], note:
 def go_through(rows: Sequence[WrapperRow], ask: Callable[[], str] | None) -> None:
     """Show each. With `ask`, each decision is kept as soon as it is made."""
     for number, row in enumerate(rows, 1):
-        print(
-            printable(f"=== {number} of {len(rows)}: {row.wrapper_id} ===\n{masked_text(_dossier(row))}\n"), flush=True
-        )
+        print(printable(f"=== {number} of {len(rows)}: {row.wrapper_id} ===\n{masked(_dossier(row))}\n"), flush=True)
         answer = ask() if ask else "s"
         if answer.startswith("q"):
             return

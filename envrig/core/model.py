@@ -67,6 +67,7 @@ class Call:
     """A paid call. `job_id` is None for a check, and `prompt` is the request's last message.
 
     `cost` is in US dollars, at its role's price when it was made. It is None if there was none.
+    `is_masked` says that the reply repeated a secret of its request, which a replay has to put back.
     """
 
     job_id: str | None
@@ -76,6 +77,7 @@ class Call:
     reply: Reply
     endpoint: str = UNRECORDED
     cost: float | None = None
+    is_masked: bool = False
 
 
 Ask = Callable[[Request], Reply]

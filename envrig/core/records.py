@@ -104,7 +104,7 @@ def masked_episode(episode: Episode) -> Episode:
     """As it is stored, and as the designer and the miner get it."""
     episode = encodable(episode)
     said = [step.env_observation for step in (episode.opening, *episode.steps) if step]
-    hidden = Secrets(said, episode).hide(episode)
+    hidden = Secrets(episode.goal, said, episode).hide(episode)
     if hidden.verdict and episode.verdict and "prediction" in (details := episode.verdict.details):
         # Another harness grades it, so what merely looks like a key, as in a patch of some test, has to stay.
         prediction = Secrets(details["prediction"], by_context=False).hide(details["prediction"])
@@ -114,6 +114,6 @@ def masked_episode(episode: Episode) -> Episode:
     return hidden
 
 
-def unmasked(action: Action, said: Sequence[Observation]) -> Action:
-    """An action from a stored episode, with the secrets back in it that the environment has shown again."""
-    return Secrets(said).restore(action) if has_mask(action.args) else action
+def unmasked(action: Action, goal: str, said: Sequence[Observation]) -> Action:
+    """An action from a stored episode, with the secrets back in it that the goal or the environment has shown again."""
+    return Secrets(goal, said).restore(action) if has_mask(action.args) else action

@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 
 from envrig.core.interface import Action, Environment
-from envrig.core.records import Episode, Step, unmasked
+from envrig.core.records import Episode, Step, masked_episode, unmasked
 from envrig.errors import described_fault
+from envrig.masking import has_mask
 
 
 class Replayer:
@@ -42,14 +43,17 @@ class Replayer:
     def _replay(self, episode: Episode, actions: Sequence[Action]) -> list[Step] | None:
         observation = self._env.reset(episode.task_id, episode.seed)
         steps = [Step(env_observation=observation)]
+        goal = self._env.task(episode.task_id).goal if has_mask(episode.goal) else episode.goal
         for action in actions:
             if observation.done:
                 break
-            action = unmasked(action, [step.observation for step in steps])
+            action = unmasked(action, goal, [step.observation for step in steps])
             if self._is_listed(action, observation.actions):
                 observation = self._env.step(action)
                 steps.append(Step(action, action, observation))
-        return steps if self._env.verdict().success else None
+        if not self._env.verdict().success:
+            return None
+        return list(masked_episode(Episode(episode.task_id, goal, steps=tuple(steps))).steps)
 
     def _is_listed(self, action: Action, listed: list[str] | None) -> bool:
         if listed is None or str(action) in listed:

@@ -28,9 +28,11 @@ class Bare:
         return Step(env_observation=self._said[0]), []
 
     def step(self, action: Action) -> Step:
-        action = unmasked(action, self._said)
         self._said.append(plain_observation(self.env.step(action)))
         return Step(action, action, self._said[-1], part=self.part)
+
+    def unmasked(self, stored: Action) -> Action:
+        return unmasked(stored, self.task.goal, self._said)
 
     def verdict(self) -> Verdict:
         if not isinstance(verdict := self.env.verdict(), Verdict):
@@ -104,7 +106,7 @@ class Staged(Level):
     def _act(self, action: Action) -> Step:
         earlier = self.acting.set(True)
         try:
-            return self.inner.step(action)
+            return self.inner.step(self.active().unmasked(action))
         finally:
             self.acting.reset(earlier)
 

@@ -60,6 +60,10 @@ class WrappedEnvironment(Environment):
         self.steps.append(step)
         return step.observation
 
+    def _unmasked(self, stored: Action) -> Action:
+        """For replays of ours. What an agent sends is never changed."""
+        return self._running().active().unmasked(stored)
+
     def verdict(self) -> Verdict:
         return self._running().verdict()
 

@@ -11,8 +11,8 @@ import polars as pl
 
 from envrig.errors import EnvrigError
 from envrig.experiment import layout
+from envrig.experiment.earlier_tariffs import earlier_tariffs
 from envrig.experiment.recovery import if_free
-from envrig.experiment.tariffs import earlier_tariffs
 from envrig.experiment.tools import DVC, call
 from envrig.identity import digest
 from envrig.method.rows import CallRow, EpisodeRow

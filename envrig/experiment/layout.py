@@ -26,6 +26,10 @@ PLOTS = DATA / "plots"
 
 PLAYING_STAGES = ("baseline", "validate", "control", "evaluate")
 PAYING_STAGES = ("baseline", "cluster", "generate", "validate", "control", "mine", "evaluate")
+OUTPUTS = (
+    *(DATA / name for name in ("tasks", *PAYING_STAGES, "envrig.imports")),
+    *(RETRIES, LATER_ROUNDS, METRICS, PLOTS, STORE, REPORT, Path("dvc.lock")),
+)
 
 
 def home() -> Path:

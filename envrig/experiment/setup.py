@@ -23,8 +23,9 @@ from envrig.experiment.rejections import read_start_banks
 from envrig.experiment.tariffs import tariffs
 from envrig.identity import digest, source_digest
 from envrig.llm.chat import Voice
+from envrig.llm.endpoints import first_address
 from envrig.llm.templates import load_prompts
-from envrig.masking import masked
+from envrig.masking import learn_secrets, masked
 from envrig.method.rollouts import Player
 from envrig.method.rows import TaskRow
 from envrig.method.screening import screen_tasks
@@ -39,11 +40,12 @@ from envrig.running.budget import Budget, Tariff
 from envrig.running.inputs import Inputs, Revision, current_revision
 from envrig.running.jobs import Job
 from envrig.running.journal import Journal
+from envrig.running.local_files import LocalFiles
 from envrig.running.process import Executor, LocalExecutor
 from envrig.running.progress import Progress
 from envrig.running.runner import Runner
 from envrig.running.switchboard import ModelAccess
-from envrig.running.watching import Watched, env_reader
+from envrig.running.watching import env_reader
 
 # Where an agent of the user's most likely calls its model.
 _ADDRESS_VARIABLES = ("OPENAI_BASE_URL", "ANTHROPIC_BASE_URL")
@@ -53,6 +55,8 @@ class Setup:
     def __init__(self, params: Params) -> None:
         self.params = params
         self._started = time.time_ns()
+        for env in self._envs.values():
+            learn_secrets(env.model_extra or {})  # this process writes the model's calls, and may build no environment
 
     @property
     def make_env(self) -> Callable[[], Environment]:
@@ -103,8 +107,8 @@ class Setup:
         return tariffs(self.params)
 
     @cached_property
-    def watched(self) -> Watched:
-        return Watched(self._started, own_files(self._envs.values()), self.params.ignore_files)
+    def local(self) -> LocalFiles:
+        return LocalFiles(self._started, [*own_files(self._envs.values()), *layout.OUTPUTS], self.params.ignore_files)
 
     @cached_property
     def revisions(self) -> dict[str, Revision]:
@@ -112,17 +116,18 @@ class Setup:
         owners = {reader: f"{reader} {env.bridge}" for reader, env in self._envs.items()}
         owners |= {role: f"{role} {self._kind(role)}" for role in get_args(RoleName)}
         owners["agent"] += f" {digest(self._command)}" if self._command else ""
-        if not (layout.journal_path().exists() or layout.VERSIONS.exists()):
+        if not (layout.journal_path().exists() or layout.RETRIES.exists()):
             return {reader: Revision(owner) for reader, owner in owners.items()}
         with open_journal() as journal:
-            return {reader: current_revision(journal, owner, self.watched) for reader, owner in owners.items()}
+            return {reader: current_revision(journal, owner, self.local) for reader, owner in owners.items()}
 
     @cached_property
     def roles(self) -> dict[str, Role]:
         roles = {}
         for name in get_args(RoleName):
             role = Role(name, self._kind(name), self._voice(name))
-            own = [os.environ.get(variable) for variable in _ADDRESS_VARIABLES if role.is_own]
+            addresses = (os.environ.get(variable, "").rstrip("/") for variable in _ADDRESS_VARIABLES if role.is_own)
+            own = [first_address(self.params.llm_for(name), address) for address in addresses]
             endpoint = self.tariffs.get(name, Tariff()).endpoint
             roles[name] = replace(role, context=digest(endpoint, own, self.revisions[name].id))
         return roles | {"agent": replace(roles["agent"], command=self._command, revision=self.params.agent.version)}
@@ -172,7 +177,7 @@ class Setup:
         timeout, executor, inputs = (
             params.env.timeout,
             self._executor(roles),
-            Inputs(journal, self.revisions, self.watched),
+            Inputs(journal, self.revisions, self.local),
         )
         return Runner(
             self.make_env, journal, params.workers, lanes, access, progress, timeout, others, executor, inputs

@@ -95,13 +95,13 @@ class StageRun(Setup):
 
     def require_unchanged(self) -> None:
         """Since the stage `tasks`, or one run would hold the verdicts of two verifiers."""
-        roles = _ROLES_AT_WORK.get(self.name, self.roles if self.name == "rounds" else ())
+        roles = _ROLES_AT_WORK.get(self.name, self.roles)
         changed = [f"the {role}" for role in roles if read_text(layout.stamp(role)) != self.stamp_of(role)]
         if json.loads(read_text(layout.VERSIONS)) != self.versions:
             changed.append("the code of the bridge or of envrig")
         files = [path for revision in self.revisions.values() for path in revision.edited]
         if changed:
-            raise edited_in_mid_run(", ".join(files) or changed[0])
+            raise edited_in_mid_run(", ".join(files) or changed[0], is_file=bool(files))
 
     def tasks(self, at: Round) -> list[Task]:
         """Those that this seed trains on."""

@@ -19,7 +19,7 @@ from envrig.importing.own_exports import OwnExports
 from envrig.importing.records import MAX_DOCUMENT_BYTES, records_in
 from envrig.importing.reference import Imported, is_bookkeeping, kind_of
 from envrig.importing.runs import Run, marks_in
-from envrig.masking import masked, masked_text
+from envrig.masking import masked
 from envrig.method.rows import EpisodeRow
 from envrig.store.origins import VerdictRow
 
@@ -142,7 +142,7 @@ class Reader:
 
     def _note(self, place: object, problem: str) -> None:
         if len(self.problems) < MOST_PROBLEMS_KEPT or self.problem_count == self._problems_before_file:
-            self.problems.append(f"{place}: {masked_text(problem):.600}")
+            self.problems.append(f"{place}: {masked(problem):.600}")
         self.problem_count += 1
 
 

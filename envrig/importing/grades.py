@@ -44,8 +44,8 @@ class Grades:
         self.touched.add(key)
         self._origins[key] = replace(self._origins.get(key, OriginRow(key)), overruled=verdict.outcome != "unknown")
 
-    def take(self, episode_id: str, copies: Sequence[Run]) -> None:
-        """`copies` are the episode's runs in this import."""
+    def take(self, episode_id: str, copies: Sequence[Run], has_threshold: bool) -> None:
+        """`copies` are its runs in this import. Without a threshold, an unchanged reward keeps its outcome."""
         if not (graded := [run for run in copies if run.verdict.outcome != "unknown"]):
             return
         origin, now = self._origins.get(episode_id, OriginRow(episode_id)), self[episode_id]
@@ -57,6 +57,8 @@ class Grades:
             graded.sort(key=lambda run: (run.file.stat().st_mtime_ns, run.number, run.verdict.outcome != now.outcome))
         latest = graded[-1]
         verdict = replace(latest.verdict, episode_id=episode_id)
+        if not has_threshold and latest.reward is not None and verdict.score == now.score and not origin.overruled:
+            verdict = now
         others = {run.file for run in graded if run.verdict.outcome != verdict.outcome} - {latest.file}
         self.disputes.update((latest.file, other) for other in others)
 

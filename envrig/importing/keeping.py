@@ -96,7 +96,8 @@ class Imports:
         for key, runs in copies.items():
             # An export has an old copy of the verdict, where the episode's own log has the say.
             logged = key in self._origins and self._origins[key].log is not None
-            self.grades.take(key, [run for run in runs if not (logged and run.identified)])
+            own = [run for run in runs if not (logged and run.identified)]
+            self.grades.take(key, own, has_threshold=reader.success_at is not None)
         self.met, self.added["episodes"] = set(copies), len(self._new)
         self.repeats += len(ids) - len(self._new)
         self.lookalikes = matcher.lookalikes

@@ -83,7 +83,7 @@ class Rollout(Job[EpisodeRow]):
             seed=seed_from(self._draw),
             ask=lambda request: ask(replace(request, revision=self.player.agent.revision)),
         )
-        return self._row(masked_episode(replace(episode, id=self.id)))
+        return self._row(replace(masked_episode(episode), id=self.id))
 
     @property
     def pays_itself(self) -> bool:

@@ -17,7 +17,7 @@ from markupsafe import Markup, escape
 from envrig.core.interface import Action
 from envrig.core.layers import Contract
 from envrig.errors import EnvrigError
-from envrig.masking import masked_text
+from envrig.masking import masked
 from envrig.outputs import write_output
 from envrig.reporting import plots, tallies
 from envrig.reporting.cluster_map import cluster_map, colour_of
@@ -49,7 +49,7 @@ def export_report(store_path: Path, path: Path) -> None:
 def write_report(store_path: Path, path: Path) -> None:
     """For the pipeline's own report, which DVC answers for."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text(masked_text(_page(store_path)), encoding="utf-8", newline="\n")
+    path.write_text(masked(_page(store_path)), encoding="utf-8", newline="\n")
 
 
 def _page(store_path: Path) -> str:

@@ -14,7 +14,7 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Protocol
 
-from envrig.masking import masked_text
+from envrig.masking import masked
 from envrig.running.worker import WorkerSetup, serve
 from envrig.startup import call_pickled
 
@@ -83,7 +83,7 @@ class ChildProcess:
             take_care(aftercare)
         Path(self._last_words.name).unlink(missing_ok=True)
         with self._last_words as file:
-            return f"exit code {self._process.exitcode}\n{masked_text(file.read().decode(errors='replace'))}".strip()
+            return f"exit code {self._process.exitcode}\n{masked(file.read().decode(errors='replace'))}".strip()
 
     def _listen(self, report: Report) -> None:
         with suppress(EOFError, OSError):

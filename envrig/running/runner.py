@@ -66,8 +66,8 @@ class Runner:
         inputs: Inputs | None = None,
     ) -> None:
         self.on_result: Callable[[object], None] = lambda result: None
-        self._inputs, self._watched = inputs, inputs.watched if inputs else None
-        setup = WorkerSetup(make_env, lanes, timeout, make_others or {}, self._watched)
+        self._inputs, self._local = inputs, inputs.local if inputs else None
+        setup = WorkerSetup(make_env, lanes, timeout, make_others or {}, self._local)
         self._pool = Pool(executor or LocalExecutor(), setup, workers)
         self.journal = journal
         self._switchboard = Switchboard(
@@ -113,7 +113,7 @@ class Runner:
     def run_here(self, role: str, work: Callable[[], Result]) -> Result:
         """A role's code in this process, with what it reads noted as in a worker."""
         accesses: list[Access] = []
-        with watching(self._watched, accesses.append), reading_as(role):
+        with watching(self._local, accesses.append), reading_as(role):
             result = work()
         if self._inputs:
             for access in accesses:

@@ -11,7 +11,7 @@ from queue import SimpleQueue
 from envrig.core.model import OWN_MODEL, Ask, Call, Reply, Request, no_model
 from envrig.errors import EnvrigError, ModelError
 from envrig.identity import digest
-from envrig.masking import Secrets, has_mask
+from envrig.masking import Secrets
 from envrig.running.budget import Budget, Spent, Tariff
 from envrig.running.journal import Journal, call_cost
 from envrig.texts import encodable
@@ -70,7 +70,7 @@ class Switchboard:
             # The job broke on replies like this one, and the server may have been mended since.
             call = self.recall(key := digest(key, faults), request.role)
         if call:
-            deliver(_restored(call.reply, request))
+            deliver(Secrets(request.body).restore(call.reply) if call.is_masked else call.reply)
         elif pending := self._pending.get((key, endpoint)):
             pending.waiting.append(deliver)
         else:
@@ -149,12 +149,14 @@ class Switchboard:
 
     def _keep(self, pending: _Pending, reply: Reply) -> Reply:
         request, secrets = pending.request, Secrets(pending.request.body)
-        reply = replace(reply, call_id=pending.key, message=secrets.hide(reply.message))
+        reply = replace(reply, call_id=pending.key)
+        hidden = replace(reply, message=secrets.hide(reply.message))
         prompt = secrets.hide(encodable(str(request.body["messages"][-1].get("content"))))
         role = "check" if request.check else request.role
-        self._file(Call(pending.job_id, role, request.body["model"], prompt, reply), request.role)
+        call = Call(pending.job_id, role, request.body["model"], prompt, hidden, is_masked=hidden != reply)
+        self._file(call, request.role)
         self._answered_once = True
-        return _restored(reply, request)
+        return reply
 
     def _write_down(self, job_id: str, index: int, reported: Reply) -> Reply:
         # An episode that starts again has really paid again.
@@ -174,8 +176,3 @@ class Switchboard:
 
     def _tariff(self, role: str) -> Tariff:
         return self._access.tariffs.get(role, Tariff())
-
-
-def _restored(reply: Reply, request: Request) -> Reply:
-    """The journal holds no secret that the model repeated from its request, and the job gets it back from there."""
-    return replace(reply, message=Secrets(request.body).restore(reply.message)) if has_mask(reply.message) else reply

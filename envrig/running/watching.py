@@ -1,135 +1,125 @@
 """Notice the local files that a user's code reads and writes, through Python's audit events."""
 
-import ast
 import os
-import re
+import sqlite3
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
-from dataclasses import dataclass
-from fnmatch import fnmatch
-from functools import cache
+from functools import cache, partial
 from importlib.util import source_from_cache
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
+from urllib.parse import unquote, urlsplit
 
-from envrig.identity import data_digest, digest
+from envrig.running.local_files import LocalFiles, state_of
+from envrig.running.named_files import CODE_SUFFIXES, named_by, words_in
 
-CODE_SUFFIXES = (".py", ".js", ".mjs", ".cjs", ".ts", ".sh", ".rb", ".go", ".php", ".pl")
-_NEVER = {"site-packages", "dist-packages", "node_modules", "__pycache__", ".git", ".dvc", ".envrig"}
-_SYSTEM = tuple(f"/{name}/" for name in ("proc", "sys", "dev", "etc", "usr", "lib", "bin", "run", "var", "nix"))
-_EVENTS = {"open", "os.rename", "os.remove", "os.listdir", "os.scandir", "sqlite3.connect", "subprocess.Popen"}
-_WRITING = os.O_WRONLY | os.O_RDWR
-_PATH_LIKE = re.compile(r"[\w./-]*\w[./]\w[\w./-]*")
-_MOST_SOURCE_BYTES = 1_000_000
+_EVENTS = {"open", "os.rename", "os.remove", "os.listdir", "os.scandir", "subprocess.Popen", "sqlite3.connect"}
+_CONNECT = sqlite3.connect
+_SQL_WRITES = (sqlite3.SQLITE_INSERT, sqlite3.SQLITE_UPDATE, sqlite3.SQLITE_DELETE)
 
 _reader: ContextVar[str] = ContextVar("reader", default="agent")  # an agent's own threads have no context of ours
+_hearing: ContextVar[bool] = ContextVar("hearing", default=False)
 
 
 class Access(NamedTuple):
-    """`perhaps` is for what may be read or written out of our sight: by a program, or by compiled code."""
+    """`perhaps` is for a file that may be read or written out of our sight, and for a folder that was listed.
+
+    `content` is its digest on the machine that reads it. It is empty for a file that has changed since the work
+    started, which is most often a product of that work.
+    """
 
     how: Literal["read", "perhaps", "written"]
     reader: str
-    path: str  # relative where it is in the experiment's folder
-    content: str = ""  # its digest, on the machine that reads it
-
-
-@dataclass(frozen=True)
-class Watched:
-    """Which files count.
-
-    Attributes:
-        since: A file that was made or changed after this time, in nanoseconds, is the work's own product.
-        exempt: Folders and files that a version stands for already.
-        ignored: The user's patterns.
-    """
-
-    since: int
-    exempt: Sequence[Path] = ()
-    ignored: Sequence[str] = ()
-
-    def ignores(self, path: str) -> bool:
-        return any(fnmatch(path, each) or fnmatch(path, f"{each.rstrip('/')}/*") for each in self.ignored)
+    path: str
+    content: str = ""
 
 
 class _Watcher:
-    def __init__(self, watched: Watched, tell: Callable[[Access], None]) -> None:
-        self._watched = watched
+    def __init__(self, files: LocalFiles, tell: Callable[[Access], None]) -> None:
+        self._files = files
         self._tell = tell
-        self._home = f"{Path.cwd()}/"
-        self._exempt = tuple(f"{each}/" for each in (sys.prefix, sys.base_prefix, *watched.exempt))
         self._told: dict[Access, object] = {}
         self._written: set[str] = set()
-        self._name = cache(self._name_of)
+        self._name_of = cache(files.name_of)
 
     def hear(self, event: str, given: Sequence[Any], importing: bool) -> None:
         if event == "subprocess.Popen":
             words = [given[1]] if isinstance(given[1], str | bytes | os.PathLike) else given[1]
-            self.note_named([Path(given[2] or "")], map(os.fsdecode, words))
-        elif isinstance(given[0], str | bytes | os.PathLike):
-            path = os.path.abspath(os.fsdecode(given[event == "os.rename"]))  # noqa: PTH100 (links stay as they are)
-            if event in ("os.rename", "os.remove") or (event == "open" and given[2] & _WRITING):
-                self._note_written(path)
-            elif event == "open":
-                is_compiled = importing and path.endswith(".pyc") and "__pycache__" in path
-                self._note("read", source_from_cache(path) if is_compiled else path, importing)
-            elif not (importing or f"{path}/" == self._home or path in sys.path):
-                self._note("perhaps", path)
+            self._note_named(map(os.fsdecode, words), [Path(given[2] or "")])
+        elif isinstance(place := given[event == "os.rename"], str | bytes | os.PathLike):
+            self._hear_of(event, os.fsdecode(place), given, importing)
 
-    def note_named(self, folders: Sequence[Path], words: Iterable[str]) -> None:
-        """The files that these words name, in these folders or in those that the words name too."""
-        names = {word.rpartition("=")[2] for word in words if 0 < len(word) < 255 and word.isprintable()}
-        folders = [*folders, *(each for folder in folders for name in names if (each := folder / name).is_dir())]
-        for file in {folder / f"{name}{end}" for folder in folders for name in names for end in ("", ".py")}:
-            if file.is_file():
-                self._note("read" if file.suffix in CODE_SUFFIXES else "perhaps", os.path.abspath(file), True)  # noqa: PTH100
+    def _hear_of(self, event: str, place: str, given: Sequence[Any], importing: bool) -> None:
+        path = _absolute(place)
+        if event == "sqlite3.connect":
+            if Path(path).is_file():
+                self._note("read", path)
+        elif event in ("os.rename", "os.remove"):
+            if given[-1] in (-1, None):  # otherwise its name is relative to some open folder
+                self._note_written(path)
+        elif event != "open":
+            if not (importing or path in sys.path):
+                self._note("perhaps", path)
+        elif given[2] & (os.O_WRONLY | os.O_RDWR):
+            self._note_written(path)
+        elif importing:
+            self._note("read", source_from_cache(path) if "/__pycache__/" in path else path, runs=True)
+        elif given[1] is not None or Path(path).is_file():  # os.open has no mode, and also serves to walk folders
+            self._note("read", path)
+
+    def connect(self, database: Any, *more: Any, **options: Any) -> sqlite3.Connection:
+        """In place of SQLite's own, whose event does not say whether the connection will write."""
+        connection: sqlite3.Connection = _CONNECT(database, *more, **options)
+        if not _hearing.get():
+            connection.set_authorizer(partial(self._hear_statement, _absolute(os.fsdecode(database))))
+        return connection
+
+    def _hear_statement(self, path: str, action: int, table: object, column: object, schema: object, _: object) -> int:
+        if action in _SQL_WRITES and schema == "main":
+            self._note_written(path)
+        return sqlite3.SQLITE_OK
+
+    def _note_named(self, words: Iterable[str], folders: Sequence[Path]) -> None:
+        for file in named_by(words, folders):
+            self._note("read" if file.suffix in CODE_SUFFIXES else "perhaps", _absolute(file), runs=True)
 
     def _note(self, how: Literal["read", "perhaps"], path: str, runs: bool = False) -> None:
-        if not (name := self._name(path)) or name in self._written:
+        if not (name := self._name_of(path)) or name in self._written:
             return
-        with suppress(OSError):
-            state, access = Path(path).stat(), Access(how, _reader.get(), name)
-            is_code = runs and path.endswith(CODE_SUFFIXES)
-            if self._told.get(access) == (seen := (state.st_ctime_ns, state.st_size)):
-                return
-            if access in self._told or state.st_ctime_ns <= self._watched.since or (is_code and name != path):
-                self._told[access] = seen
-                self._tell(access._replace(content=digest_at(path)))
-                if is_code and state.st_size < _MOST_SOURCE_BYTES:
-                    self.note_named([Path(self._home), Path(path).parent], _words_in(Path(path)))
+        state, is_inside = state_of(path), name != path
+        access = Access(how if state else "perhaps", _reader.get(), name)
+        if self._told.get(access, "never") == state or not (state or (is_inside and Path(path).parent.is_dir())):
+            return
+        self._told[access] = state
+        is_code = runs and path.endswith(CODE_SUFFIXES)
+        is_new = state is not None and state[0] > self._files.since and not (is_code and is_inside)
+        self._tell(access if is_new else access._replace(content=self._files.digest_of(path)))
+        if is_code and state and not is_new:
+            self._note_named(words_in(Path(path)), [Path(), Path(path).parent])
 
     def _note_written(self, path: str) -> None:
-        if (name := self._name(path)) and name not in self._written:
+        if (name := self._name_of(path)) and name not in self._written:
             self._written.add(name)
             self._tell(Access("written", _reader.get(), name))
 
-    def _name_of(self, path: str) -> str | None:
-        """None for what is not the user's own: the system's, a package's, a cache or a tool's settings."""
-        name = path.removeprefix(self._home)
-        parts = name.split("/")
-        outside = name == path and (path.startswith(_SYSTEM) or any(part.startswith(".") for part in parts))
-        of_tools = any(part in _NEVER or part.endswith((".egg-info", ".dist-info")) for part in parts)
-        return (
-            None if outside or of_tools or f"{path}/".startswith(self._exempt) or self._watched.ignores(name) else name
-        )
-
 
 _watcher: _Watcher | None = None
-_hearing: ContextVar[bool] = ContextVar("hearing", default=False)
 
 
 @contextmanager
-def watching(watched: Watched | None, tell: Callable[[Access], None]) -> Iterator[None]:
+def watching(files: LocalFiles | None, tell: Callable[[Access], None]) -> Iterator[None]:
     """`tell` is called on the thread that makes the access, before it does, and again only if the file has changed."""
     global _watcher
     _install()
-    _watcher = _Watcher(watched, tell) if watched else None
+    _watcher = _Watcher(files, tell) if files else None
+    _set_connect(_watcher.connect if _watcher else _CONNECT)
     try:
         yield
     finally:
         _watcher = None
+        _set_connect(_CONNECT)
 
 
 @contextmanager
@@ -140,16 +130,6 @@ def reading_as(reader: str) -> Iterator[None]:
         yield
     finally:
         _reader.reset(token)
-
-
-def digest_at(name: str) -> str:
-    """Of a folder, only the names in it count."""
-    with suppress(OSError):
-        if (path := Path(name)).is_dir():
-            return digest(sorted(each.name for each in path.iterdir() if not each.name.startswith((".", "__"))))
-        if path.is_file():
-            return data_digest(path)
-    return "missing"
 
 
 def env_reader(name: str = "") -> str:
@@ -177,22 +157,11 @@ def _hear(event: str, given: Sequence[Any]) -> None:
             _hearing.reset(token)
 
 
-def _words_in(source: Path) -> Iterator[str]:
-    """What may name a file: in Python its texts and imports, and elsewhere whatever looks like a path."""
-    text = source.read_text(encoding="utf-8", errors="replace")
-    if source.suffix != ".py":
-        yield from _PATH_LIKE.findall(text)
-        return
-    with suppress(SyntaxError):
-        for node in ast.walk(ast.parse(text)):
-            if isinstance(node, ast.Constant) and isinstance(node.value, str) and re.search("[./]", node.value):
-                yield node.value
-            elif isinstance(node, ast.Constant) and isinstance(node.value, str) and _is_folder(source, node.value):
-                yield f"{node.value}/"
-            elif isinstance(node, ast.Import | ast.ImportFrom):
-                modules = [each.name for each in node.names] if isinstance(node, ast.Import) else [node.module or ""]
-                yield from (f"{module.replace('.', '/')}.py" for module in modules)
+def _set_connect(connect: Any) -> None:
+    sqlite3.connect = sqlite3.dbapi2.connect = connect
 
 
-def _is_folder(source: Path, word: str) -> bool:
-    return word.isidentifier() and len(word) < 255 and (Path(word).is_dir() or (source.parent / word).is_dir())
+def _absolute(place: str | Path) -> str:
+    """SQLite takes a URI too."""
+    path = unquote(urlsplit(str(place)).path) if str(place).startswith("file:") else place
+    return os.path.abspath(path)  # noqa: PTH100 (links stay as they are)

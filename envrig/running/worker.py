@@ -6,10 +6,10 @@ import pickle
 import signal
 import threading
 import traceback
+from collections import deque
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
 from multiprocessing.connection import Connection
 from queue import SimpleQueue
 from typing import Any, TypeVar
@@ -19,9 +19,10 @@ from envrig.core.model import Reply, Request
 from envrig.core.supervision import has_strays
 from envrig.errors import described_fault
 from envrig.running.jobs import Job
+from envrig.running.local_files import LocalFiles
 from envrig.running.turns import TakingTurns, Turnstile
 from envrig.running.watchdog import end_process, keep_watch
-from envrig.running.watching import Watched, reading_as, watching
+from envrig.running.watching import Access, reading_as, watching
 
 _T = TypeVar("_T")
 
@@ -32,7 +33,7 @@ class WorkerSetup:
     lanes: int
     timeout: float
     make_others: Mapping[str, Callable[[], Environment]]
-    watched: Watched | None = None
+    local: LocalFiles | None = None
 
 
 def serve(setup: WorkerSetup, pipe: Connection, last_words: str) -> None:
@@ -41,7 +42,7 @@ def serve(setup: WorkerSetup, pipe: Connection, last_words: str) -> None:
     os.setpgid(0, 0)  # so that what a user's code starts ends with this process
     os.set_inheritable(pipe.fileno(), False)  # or a child of this process would hide its death
     worker = _Worker(pipe, setup)
-    with watching(setup.watched, partial(worker.send, "access", -1)):
+    with watching(setup.local, worker.tell):
         worker.serve(last_words)
 
 
@@ -49,7 +50,8 @@ class _Worker:
     def __init__(self, pipe: Connection, setup: WorkerSetup) -> None:
         self._pipe = pipe
         self._setup = setup
-        self._sending = threading.Lock()
+        self._sending = threading.RLock()
+        self._unsent: deque[bytes] = deque()
         self._turnstile = Turnstile()
         self._jobs: SimpleQueue[tuple[int, Job[Any]] | None] = SimpleQueue()
         self._replies: dict[int, SimpleQueue[Reply | Exception]] = {}
@@ -136,7 +138,17 @@ class _Worker:
             self.send("spent", -1, None)
             self.send("broke", self._ticket_of[thread], reason)
 
+    def tell(self, access: Access) -> None:
+        self.send("access", -1, access)
+
     def send(self, kind: str, ticket: int, payload: object) -> None:
-        message = pickle.dumps((kind, ticket, payload))  # outside the lock, since an import that it causes is told too
+        """A finalizer that touches a file can call this again halfway through, and its message then waits its turn."""
+        message = pickle.dumps((kind, ticket, payload))
         with self._sending:
-            self._pipe.send_bytes(message)
+            self._unsent.append(message)
+            is_outermost = len(self._unsent) == 1
+            while is_outermost and self._unsent:
+                try:
+                    self._pipe.send_bytes(self._unsent[0])
+                finally:
+                    self._unsent.popleft()

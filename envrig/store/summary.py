@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, get_args
 from duckdb import DuckDBPyConnection
 
 from envrig.params import Arm
-from envrig.stats import MIN_TASKS, Estimate
+from envrig.stats import MIN_TASKS, Estimate, least_margin
 from envrig.store.formats import plain_table, wide_console
 from envrig.store.query import open_store
 from envrig.store.results import is_scripted
@@ -21,6 +21,7 @@ _OF_THIS_RUN = (
 )
 _CEILING = 0.97
 _ROUNDS_SHOWN = 6
+_MANY_SEEDS = 10
 _IN_WORDS = {"none": "no skills", "original": "the equal-cost control"}
 _STAND_IN = "generated plays new tasks from the bridge's own generator. It stands in for GenEnv and SWE-smith."
 _SAMPLES = """SELECT count(*), count(DISTINCT sample) FROM (
@@ -88,7 +89,10 @@ def replicates(figures: Figures) -> int:
 
 def scope(seeds: int) -> str:
     """What the intervals allow one to say."""
-    return f"Intervals cover both the {seeds} seeds and the choice of scored tasks." if seeds > 1 else _OF_THIS_RUN
+    if seeds == 1:
+        return _OF_THIS_RUN
+    least = f"So few seeds can show no gain under {least_margin(seeds) * 100:.0f} points. " * (seeds < _MANY_SEEDS)
+    return f"Intervals cover both the {seeds} seeds and the choice of scored tasks. {least}".strip()
 
 
 def splits_in(figures: Figures) -> list[str]:

@@ -25,7 +25,7 @@ class Rehearsal:
 
     def replay(self, actions: Sequence[Action], seed: int = 0) -> Episode:
         remaining = iter(actions)
-        return self._play(lambda session: next(remaining, None), seed)
+        return self._play(lambda session: (action := next(remaining, None)) and session._env._unmasked(action), seed)
 
     def repeat(self, action: Action | str, seed: int = 0) -> Episode:
         return self._play(lambda session: action, seed)
