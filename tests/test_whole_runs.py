@@ -89,6 +89,6 @@ def test_an_edit_of_the_bridge_between_two_stages_stops_the_run(played, tmp_path
     folder = shutil.copytree(played, tmp_path / "first")
     assert stages_run(envrig(folder, "repro", program="dvc")) == ["tasks"]
     edit = "sed -i 's/self.said ==/self.said !=/' door.py"
-    done = envrig(folder, "run", "-S", "miner.max_skills=7", EDIT=edit, check=False)
+    done = envrig(folder, "run", "-S", "miner.max_replays=7", EDIT=edit, check=False)
     assert "door.py changed during the run" in done.stderr
     assert sql(folder, "FROM episodes ORDER BY ALL") == sql(played, "FROM episodes ORDER BY ALL")
