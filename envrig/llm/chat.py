@@ -72,7 +72,8 @@ class Chat:
             sent = messages()
             body = self._body(sent, seed_from(self._seed, self._calls) >> 1) | more
             reply = self._ask(Request(self._voice.role, body))
-            if reply.rejection != "too_long":
+            # A server that cuts a prompt in silence drops its start, which is the task.
+            if reply.rejection != "too_long" and reply.warning != "prompt_cut":
                 return reply
             self.room = min(self.room, len(str(sent))) // 2
             if self.room < _SMALLEST_ROOM:

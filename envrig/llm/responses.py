@@ -11,8 +11,8 @@ from envrig.llm.sizes import tokens_in
 
 WARNINGS = {
     "tools_ignored": "the server ignores or refuses tools, so the agent uses the text format.",
-    "prompt_cut": "the server counted far fewer prompt tokens than were sent, so it probably dropped the start. Raise "
-    "its context (Ollama: OLLAMA_CONTEXT_LENGTH) or lower llm.context_tokens. episodes.warnings flags those affected.",
+    "prompt_cut": "the server counted far fewer prompt tokens than were sent, so the prompt is being shortened. Raise "
+    "its context (Ollama: OLLAMA_CONTEXT_LENGTH) or lower llm.context_tokens.",
     "too_long": "a prompt was too long for the server and is being shortened. Lower llm.context_tokens.",
     "filtered": "the provider's content filter declined a question of the designer or the miner, which is skipped.",
     "only_reasoning": "a reply held reasoning and no answer. Check the server's reasoning parser (vLLM: "
