@@ -31,7 +31,9 @@ from envrig.method.rows import EpisodeRow, SkillRow
 from envrig.params import Params, PriceParams
 from envrig.plugins import bridge_options, installed_bridges
 from envrig.reporting.page import write_report
+from envrig.running.inputs import current_revision
 from envrig.running.journal import Journal
+from envrig.running.local_files import LocalFiles
 from envrig.store.banks import read_bank
 from envrig.store.imports import refresh_imports
 from envrig.store.parquet import read_rows
@@ -88,6 +90,16 @@ def test_reviews_of_the_second_format_name_the_episodes_of_a_rejection():
     assert barred_episodes(load_reviews(FORMATS / "2" / "reviews.json")) == {
         "5f0c2b9e41d7a6c83b10": "271925cb2c244b3f28a5"
     }
+
+
+def test_a_journal_of_the_second_format_keeps_endpoints_costs_and_the_files_that_were_read(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "journal").write_bytes(gzip.decompress((FORMATS / "2" / "journal.sqlite.gz").read_bytes()))
+    with closing(Journal(tmp_path / "journal")) as journal:
+        calls = [journal.get_call(*key) for key in journal.call_keys()]
+        assert [call.endpoint for call in calls] == ["http://127.0.0.1:8765/v1"] * 3
+        assert journal.spending().usd == pytest.approx(sum(call.cost for call in calls)) != 0
+        assert current_revision(journal, "env  door:Door", LocalFiles(0)).edited == ("door.py", "rules.txt")
 
 
 def raise_version(file):

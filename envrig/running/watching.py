@@ -53,6 +53,8 @@ class _Watcher:
 
     def _hear_of(self, event: str, place: str, given: Sequence[Any], importing: bool) -> None:
         path = _absolute(place)
+        if place in sys.path or path in sys.path:  # which the search for packages opens and lists
+            return
         if event == "sqlite3.connect":
             if Path(path).is_file():
                 self._note("read", path)
@@ -60,7 +62,7 @@ class _Watcher:
             if given[-1] in (-1, None):  # otherwise its name is relative to some open folder
                 self._note_written(path)
         elif event != "open":
-            if not (importing or path in sys.path):
+            if not importing:
                 self._note("perhaps", path)
         elif given[2] & (os.O_WRONLY | os.O_RDWR):
             self._note_written(path)
