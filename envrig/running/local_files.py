@@ -1,6 +1,7 @@
 """Which files are the user's own, and a digest of what each holds."""
 
 import hashlib
+import re
 import sqlite3
 import sys
 from collections.abc import Sequence
@@ -13,7 +14,7 @@ from envrig.identity import data_digest, digest
 
 MISSING = "missing"
 _OF_TOOLS = {"site-packages", "dist-packages", "node_modules", "__pycache__", ".git", ".dvc", ".envrig"}
-_ENDINGS_OF_TOOLS = (".egg-info", ".dist-info", ".log", "-wal", "-shm", "-journal")
+_NAMES_OF_TOOLS = re.compile(r"\.\w+-info$|\.log$|\.\w+-(wal|shm|journal)$")  # a package's metadata, logs, SQLite's own
 _SYSTEM = tuple(f"/{name}/" for name in ("proc", "sys", "dev", "etc", "usr", "lib", "bin", "run", "var", "nix"))
 _DATABASES = (".db", ".db3", ".sqlite", ".sqlite3")
 
@@ -38,7 +39,7 @@ class LocalFiles:
         name = path.removeprefix(home)
         parts = name.split("/")
         outside = name == path and (path.startswith(_SYSTEM) or any(part.startswith(".") for part in parts))
-        of_tools = any(part in _OF_TOOLS or part.endswith(_ENDINGS_OF_TOOLS) for part in parts)
+        of_tools = any(part in _OF_TOOLS or _NAMES_OF_TOOLS.search(part) for part in parts)
         exempt = f"{path}/" == home or f"{path}/".startswith(self._exempt(home))
         return None if outside or of_tools or exempt or self.ignores(name) else name
 
