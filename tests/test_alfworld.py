@@ -35,6 +35,7 @@ def solve(env, task):
     return seen
 
 
+@pytest.mark.slow
 def test_generated_tasks_have_six_types_and_are_all_winnable_but_not_won():
     env = make("alfworld")
     assert {task.id.split("/")[1].split("-")[0] for task in env.tasks()} == {

@@ -63,6 +63,7 @@ def spent(trial):
     ("rate", "least", "most"), [(0.1, 0, 0.1), (0.9, 0, 0.1), (0.5, 0.95, 1), (0, 0, 0), (1, 0, 0)]
 )
 @pytest.mark.parametrize("same_wrapper", [False, True])
+@pytest.mark.slow
 def test_over_five_attempts_it_tells_in_band_from_out(rate, least, most, same_wrapper):
     assert least <= accepted_within_five(rate, 300, same_wrapper=same_wrapper) <= most
 

@@ -136,10 +136,12 @@ def test_the_built_in_bridges_pass(bridge, options):
     assert report.null_failed == report.tasks > 50
 
 
+@pytest.mark.slow
 def test_the_real_games_pass(real_games):
     assert envrig.check("alfworld", data=real_games).passed
 
 
+@pytest.mark.slow
 def test_the_command_survives_a_bridge_that_kills_its_process_and_names_the_task():
     done = call(ROOT / "tests", "envrig", "check", "toys:DiesWhenSolved", "--json", check=False, tracebacks=True)
     report = json.loads(done.stdout)

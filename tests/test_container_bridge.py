@@ -43,6 +43,7 @@ def started(image, task):
         env.close()
 
 
+@pytest.mark.slow
 def test_the_agent_finds_no_tests_or_solution_and_a_planted_reward_counts_for_nothing(started):
     env = started()
     assert bash(env, "ls /tests /solution").text.count("No such file") == 2
@@ -53,6 +54,7 @@ def test_the_agent_finds_no_tests_or_solution_and_a_planted_reward_counts_for_no
     assert not env.verdict().success
 
 
+@pytest.mark.slow
 def test_what_a_command_does_comes_back_as_an_observation(started):
     env = started(command_seconds=3, memory_mb=128)
     assert "Stopped after 3 s" in bash(env, "sleep 999").text

@@ -168,6 +168,7 @@ def test_what_cannot_be_diagnosed_is_refused_with_the_way_out(diagnose):
     assert diagnose()["clusters"] == []
 
 
+@pytest.mark.slow
 def test_a_model_names_the_clusters_and_mines_the_skills_and_is_paid_once(diagnose, monkeypatch):
     def script(body):
         instructions, shown = body["messages"][0]["content"], body["messages"][-1]["content"]

@@ -11,6 +11,8 @@ from envrig.commands.try_wrapper import try_wrapper
 from envrig.identity import data_digest
 from envrig.testing import ScriptedEndpoint, play_every_role
 
+pytestmark = pytest.mark.slow
+
 
 def test_an_edit_of_a_file_that_was_read_has_the_episode_played_again_and_undoing_it_costs_nothing(small):
     # Names that are put together, so that only the reading itself can show them.

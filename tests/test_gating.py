@@ -33,6 +33,7 @@ def setup(tmp_path, monkeypatch):
     return build
 
 
+@pytest.mark.slow
 def test_the_audit_finds_a_harmful_skill_keeps_a_good_one_and_credits_no_useless_one(setup):
     bank = write_own_skills(Path("bank"), good="Go left.", harmful="Go right.", useless="Be polite.")
     effects = audit_bank(setup(), bank, Path("pruned"), estimate=False)
@@ -59,6 +60,7 @@ def test_luck_seldom_gives_a_finding_in_a_large_bank_of_useless_skills():
     assert sum(any(each.finding != "no evidence" for each in bank) for bank in banks) <= 4
 
 
+@pytest.mark.slow
 def test_banks_are_promoted_in_turn_and_going_back_undoes_each(setup):
     good, better = write_own_skills(Path("a"), one="Go left."), write_own_skills(Path("b"), one="Go left, surely.")
     current = Path("promotions/current")

@@ -14,6 +14,7 @@ def samples(real_data):
     return real_data("envharness-formats")
 
 
+@pytest.mark.slow
 def test_the_references_own_files_land_in_a_store_once(samples, tmp_path):
     store = ("--store", "my [old] runs.duckdb")
     done = call(tmp_path, "envrig", "import", str(samples), *store)

@@ -119,6 +119,7 @@ def guessing():
         yield url
 
 
+@pytest.mark.slow
 def test_openenvs_own_client_plays_four_episodes_at_once(served):
     from openenv.core.generic_client import GenericEnvClient
 
@@ -144,11 +145,13 @@ def test_openenvs_own_client_plays_four_episodes_at_once(served):
     assert [task["task_id"] for task in json.load(urllib.request.urlopen(request))["tasks"]] == ["to-3"]
 
 
+@pytest.mark.slow
 def test_our_server_is_a_bridge_again(served):
     with envrig.make("openenv", url=served, success="observation['success']") as env:
         assert envrig.play(Scripted("up", "up", "submit"), env, "seed-5").won
 
 
+@pytest.mark.slow
 def test_the_openenv_bridge_passes_the_checker_and_says_when_the_server_is_full_or_gone(guessing, monkeypatch):
     options = {"url": guessing, "success": "total > 0", "exact": True, "task_seeds": 12}
     report = envrig.check("openenv", **options)

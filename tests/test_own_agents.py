@@ -68,6 +68,7 @@ def told(commands):
     [Policy, loop, async_loop, CommandAgent([sys.executable, "-c", MCP_CLIENT])],
     ids=["policy", "loop", "async", "command"],
 )
+@pytest.mark.slow
 def test_every_shape_is_recorded_and_limited_alike(agent):
     won = play(agent, Touchy(), "to-2", max_seconds=60, skills=told("up up submit"))
     assert (won.error or won.outcome, won.ending, won.tokens) == ("success", "done", 33)
@@ -214,6 +215,7 @@ def rollouts(agent, seconds=60, each=1):
     return [Rollout(player, "baseline", Round(0), task, n) for task in Counting().tasks()[:6] for n in range(each)]
 
 
+@pytest.mark.slow
 def test_an_environment_that_hangs_dies_or_exits_costs_one_error_with_its_traceback(tmp_path):
     with Runner(Treacherous, Journal(tmp_path / "journal"), workers=2, timeout=2) as runner:
         rows = runner.run(rollouts("Counter"))
@@ -223,6 +225,7 @@ def test_an_environment_that_hangs_dies_or_exits_costs_one_error_with_its_traceb
     assert all('toys.py", line' in row.error for row in rows[:4])
 
 
+@pytest.mark.slow
 def test_an_agent_that_never_returns_ends_with_its_process_and_the_run_goes_on(tmp_path, monkeypatch):
     monkeypatch.setenv("SPINNER_PID", str(tmp_path / "pid"))
     with Runner(Counting, Journal(tmp_path / "journal")) as runner:

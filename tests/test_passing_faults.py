@@ -90,6 +90,7 @@ def test_a_machine_that_lacks_something_stops_the_screening(journal):
         screened(PartlyEquipped, journal)
 
 
+@pytest.mark.slow
 def test_an_episode_is_not_blamed_for_the_hang_of_its_neighbour(journal):
     player = Player(Role("agent", f"{__name__}:ponders"), 10, "", 60)
     with Runner(Hanging, journal, lanes=2, timeout=1) as runner:

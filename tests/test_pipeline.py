@@ -86,11 +86,13 @@ def test_the_documented_queries_give_answers(folder, number):
     assert sql(folder, query, *(["--with", "run1"] if "run1" in query else []))
 
 
+@pytest.mark.slow
 def test_a_second_repro_runs_only_the_check_of_data_and_code(experiment):
     assert stages_run(call(experiment, "dvc", "repro")) == ["tasks"]
     assert stages_run(call(experiment, "envrig", "run", "-S", "workers=1")) == ["tasks"]
 
 
+@pytest.mark.slow
 def test_two_runs_compare_in_one_query_while_a_reader_holds_the_store(experiment):
     with duckdb.connect(experiment / "data" / "envrig.duckdb", read_only=True):
         done = call(experiment, "envrig", "run", "-S", "retrieval.top_k=1", "--name", "top-one")

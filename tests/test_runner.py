@@ -131,6 +131,7 @@ def test_an_interrupted_episode_does_not_pay_for_its_replies_again(journal):
         assert [call.prompt for call in runner.take_calls()] == answered
 
 
+@pytest.mark.slow
 def test_a_call_in_flight_when_its_worker_dies_is_not_made_twice(journal):
     asked = []
 

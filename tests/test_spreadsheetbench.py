@@ -47,6 +47,7 @@ def sums(tmp_path):
         yield env
 
 
+@pytest.mark.slow
 def test_a_formula_passes_every_case_and_a_typed_value_only_its_own(sums):
     assert run_python(sums, "import os; print(os.listdir())").text == "['input.xlsx']"
     assert sums.verdict().score == 0

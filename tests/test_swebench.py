@@ -63,6 +63,7 @@ def test_the_agents_copy_has_no_later_history(toy):
     assert "old.log" in bash(toy, "git ls-files").text
 
 
+@pytest.mark.slow
 def test_only_the_patch_reaches_the_grader(toy):
     bash(toy, "ln -sf /bin/true /bin/grep; touch new")
     assert not toy.verdict().success

@@ -67,6 +67,7 @@ def test_a_container_has_no_network_and_no_capabilities(container):
     ]
 
 
+@pytest.mark.slow
 def test_a_container_outlives_too_much_memory_and_too_many_processes(container):
     assert container.run("python3 -c 'b = b\"x\" * 600_000_000'", 60).exit_code == 137
     container.run("for n in $(seq 99); do sleep 99 > /dev/null 2>&1 & done", 3)
