@@ -59,7 +59,8 @@ def rollouts_run(done):
 
 
 def all_rows(folder):
-    tables = [row["table_name"] for row in sql(folder, "SELECT table_name FROM duckdb_tables()")]
+    listed = sql(folder, "SELECT table_name FROM duckdb_tables() WHERE schema_name = 'main'")
+    tables = [row["table_name"] for row in listed]
     return {
         table: sql(folder, f"SELECT COLUMNS(lambda name: name <> 'seconds') FROM {table} ORDER BY ALL")
         for table in tables

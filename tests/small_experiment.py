@@ -115,7 +115,7 @@ def readable(path):
         return str(pl.read_parquet(path).rows())
     if path.suffix == ".duckdb":
         with duckdb.connect(path, read_only=True) as store:
-            tables = store.execute("SELECT table_name FROM duckdb_tables()").fetchall()
+            tables = store.execute("SELECT schema_name || '.' || table_name FROM duckdb_tables()").fetchall()
             return str([store.execute(f"FROM {table}").fetchall() for (table,) in tables])
     if path.name == "journal.sqlite":
         with closing(sqlite3.connect(path)) as journal:

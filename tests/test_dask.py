@@ -133,7 +133,8 @@ def test_a_cluster_of_its_own_gives_the_rows_and_calls_of_a_local_run_with_a_mod
     found = {}
     for executor in ("local", "dask"):
         with ScriptedEndpoint() as endpoint:
-            setup = setup_with(executor=executor, agent={"kind": "llm"}, llm={"model": "m", "base_url": endpoint.url})
+            llm = {"model": "m", "base_url": endpoint.url, "moved": {"http://first/v1": endpoint.url}}
+            setup = setup_with(executor=executor, agent={"kind": "llm"}, llm=llm)
             jobs = [Rollout(setup.player, "baseline", Round(0), task) for task in Counting().tasks()[:6]]
             with setup.runner(Journal(tmp_path / executor), ["agent"]) as runner:
                 rows, calls = runner.run(jobs), runner.take_calls()
