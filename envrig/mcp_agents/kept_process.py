@@ -65,7 +65,7 @@ class KeptProcess:
     def end(self) -> None:
         """Returns when all that it has started is gone."""
         with self._channel, suppress(OSError):
-            self._channel.shutdown(socket.SHUT_RDWR)  # a close alone goes unseen if a fork of ours holds a copy
+            self._channel.shutdown(socket.SHUT_RDWR)  # a close alone goes unseen if a forked child holds a copy
         self._keeper.wait()
 
     def __enter__(self) -> Self:
