@@ -48,8 +48,7 @@ def _night(tokens: int | None, usd: float | None, agent_version: str | None) -> 
     after_reviews = "\n".join([*withdraw_rejected(), *mend_start_banks()])
     params, said = load_params(layout.PARAMS), {"After the reviews": after_reviews} if after_reviews else {}
     with open_journal() as journal:
-        for role, tariff in tariffs(params).items():
-            journal.set_missing_costs(role, tariff)
+        journal.set_missing_costs(tariffs(params).items())
         limits = allowance(journal.spending(), tokens, usd)
 
     def gate() -> str | None:

@@ -52,8 +52,7 @@ def report(run: StageRun) -> None:
     for kind in (EpisodeRow.FILE, StepRow.FILE, CallRow.FILE):
         sources[kind] += layout.command_files(kind)
     with open_journal() as journal:
-        for role, tariff in run.tariffs.items():
-            journal.set_missing_costs(role, tariff)
+        journal.set_missing_costs(run.tariffs.items())
         later_costs = journal.later_costs()
     reviews = [(each.decision, each.note, key) for key, each in load_reviews(layout.reviews_path()).items()]
     promotions = Promotions(layout.promotions_folder()).rows()

@@ -42,15 +42,16 @@ class Replayer:
 
     def _replay(self, episode: Episode, actions: Sequence[Action]) -> list[Step] | None:
         observation = self._env.reset(episode.task_id, episode.seed)
-        steps = [Step(env_observation=observation)]
+        steps, said = [Step(env_observation=observation)], [observation]
         goal = self._env.task(episode.task_id).goal if has_mask(episode.goal) else episode.goal
         for action in actions:
             if observation.done:
                 break
-            action = unmasked(action, goal, [step.observation for step in steps])
+            action = unmasked(action, goal, said)
             if self._is_listed(action, observation.actions):
                 observation = self._env.step(action)
                 steps.append(Step(action, action, observation))
+                said.append(observation)
         if not self._env.verdict().success:
             return None
         return list(masked_episode(Episode(episode.task_id, goal, steps=tuple(steps))).steps)

@@ -37,8 +37,7 @@ def open_journal() -> Iterator[Journal]:
         _refill(journal)
         if journal.lacks_endpoints():
             journal.set_missing_endpoints(earlier := list(earlier_tariffs()))
-            for role, tariff in earlier:
-                journal.set_missing_costs(role, tariff)
+            journal.set_missing_costs(earlier)
         yield journal
 
 

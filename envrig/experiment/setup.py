@@ -172,13 +172,10 @@ class Setup:
         access = self.model_access() if roles else None
         lanes = math.ceil(at_once / params.workers)
         others = self.make_others if roles else {}
-        for role, tariff in self.tariffs.items() if roles else ():
-            journal.set_missing_costs(role, tariff)
-        timeout, executor, inputs = (
-            params.env.timeout,
-            self._executor(roles),
-            Inputs(journal, self.revisions, self.local),
-        )
+        if roles:
+            journal.set_missing_costs(self.tariffs.items())
+        executor, timeout = self._executor(roles), params.env.timeout
+        inputs = Inputs(journal, self.revisions, self.local)
         return Runner(
             self.make_env, journal, params.workers, lanes, access, progress, timeout, others, executor, inputs
         )

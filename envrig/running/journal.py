@@ -101,16 +101,17 @@ class Journal:
         query = "SELECT 1 FROM calls WHERE endpoint = ? AND model = ? LIMIT 1"
         return self._db.execute(query, (tariff.endpoint, tariff.model)).fetchone() is not None
 
-    def set_missing_costs(self, role: str, tariff: Tariff) -> None:
-        """Give this price to the role's calls that were made without one. A cost is never changed."""
-        if price := tariff.price:
-            with self._writing():
-                self._db.execute(
-                    """UPDATE calls SET cost = ((prompt - cached) * ? + cached * ? + completion * ?) / 1e6,
-                    priced_later = 1 WHERE endpoint = ? AND model = ? AND role IN (?, 'check') AND cost ISNULL""",
-                    (price.input, price.cached, price.output, tariff.endpoint, tariff.model, role),
-                )
-            self._seen_at = -1
+    def set_missing_costs(self, tariffs: Iterable[tuple[str, Tariff]]) -> None:
+        """Give each role's price to its calls that were made without one. A cost is never changed."""
+        for role, tariff in tariffs:
+            if price := tariff.price:
+                with self._writing():
+                    self._db.execute(
+                        """UPDATE calls SET cost = ((prompt - cached) * ? + cached * ? + completion * ?) / 1e6,
+                        priced_later = 1 WHERE endpoint = ? AND model = ? AND role IN (?, 'check') AND cost ISNULL""",
+                        (price.input, price.cached, price.output, tariff.endpoint, tariff.model, role),
+                    )
+                self._seen_at = -1
 
     def later_costs(self) -> dict[str, float]:
         """By call, those that `set_missing_costs` has set."""
