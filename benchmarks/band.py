@@ -11,21 +11,21 @@ from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 
-from envrig.core.records import Episode
+from envrig.core import Episode
 from envrig.experiment.setup import Setup
 from envrig.method.baseline import play_baseline
-from envrig.method.clustering import cluster_failures
-from envrig.method.proposals import first_proposals
-from envrig.method.rollouts import Learner, Rollout
+from envrig.method.cluster import cluster_failures
+from envrig.method.generate import first_proposals
+from envrig.method.objectives.band import Band
+from envrig.method.objectives.trial import Trial
+from envrig.method.protocols import Direction
+from envrig.method.rollouts import ArmAgent, Rollout
 from envrig.method.rows import Round, WrapperRow
-from envrig.method.selection import training_tasks
-from envrig.method.trial import Trial
-from envrig.method.validation import validate_wrappers
-from envrig.objectives.band import Band
+from envrig.method.tasks import training_tasks
+from envrig.method.validate import validate_wrappers
 from envrig.params import Params
-from envrig.roles import Direction
-from envrig.running.jobs import Plan
-from envrig.running.journal import Journal
+from envrig.runner.jobs import Plan
+from envrig.runner.journal import Journal
 
 LOW, HIGH, ROLLOUTS, ATTEMPTS = 0.3, 0.7, 5, 5
 SPENT: Counter[str] = Counter()
@@ -40,16 +40,16 @@ class PapersRule(Band):
         return "easier" if rate < LOW else "harder" if rate > HIGH else None
 
     def judge(self, trial: Trial) -> Plan[None]:
-        left, rungs = ATTEMPTS - sum(bool(each.episodes) for each in trial.brief.attempts), list(trial.rungs)
-        while rungs and left and not trial.is_settled:
-            rung = rungs.pop(middle := len(rungs) // 2)
+        left, candidates = ATTEMPTS - sum(bool(each.episodes) for each in trial.brief.attempts), list(trial.candidates)
+        while candidates and left and not trial.is_settled:
+            rung = candidates.pop(middle := len(candidates) // 2)
             if (yield from trial.play(rung, ROLLOUTS)):
                 left -= 1
                 if LOW <= rung.wins / ROLLOUTS <= HIGH:
                     rung.rule("accepted", rung.tally)
                 else:
                     rung.rule("too_easy" if rung.wins / ROLLOUTS > HIGH else "too_hard", rung.tally)
-                    rungs = rungs[middle:] if rung.ruling == "too_easy" else rungs[:middle]
+                    candidates = candidates[middle:] if rung.ruling == "too_easy" else candidates[:middle]
 
 
 @dataclass(frozen=True)
@@ -60,7 +60,7 @@ class WithinPapersBudget(Band):
         left = self.most - SPENT[trial.brief.task.id]
         if left > 0:
             yield from Band(self.low, self.high, left).judge(trial)
-            SPENT[trial.brief.task.id] += sum(len(rung.played) for rung in trial.rungs)
+            SPENT[trial.brief.task.id] += sum(len(rung.played) for rung in trial.candidates)
 
 
 def main() -> None:
@@ -74,7 +74,7 @@ def main() -> None:
     setup, at = Setup(Params.checked({"env": {"bridge": "alfworld", "data": given.data}}, "")), Round(0)
     with setup.make_env() as env:
         tasks = training_tasks(env, setup.params.env)[given.skip :][: given.tasks]
-    player, designer, ids = setup.player, setup.roles["designer"], {(None, task.id) for task in tasks}
+    rollout_config, designer, ids = setup.rollout_config, setup.roles["designer"], {(None, task.id) for task in tasks}
 
     with (
         tempfile.TemporaryDirectory() as scratch,
@@ -87,11 +87,13 @@ def main() -> None:
             for task in tasks:
                 row = wrappers.get(task.id)
                 wrapped = {"wrapper_id": row.wrapper_id, "layers": row.layers} if row else {}
-                played = runner.run([Rollout(player, "measure", at, task, n, **wrapped) for n in range(given.measure)])
+                played = runner.run(
+                    [Rollout(rollout_config, "measure", at, task, n, **wrapped) for n in range(given.measure)]
+                )
                 found[task.id] = LOW <= sum(each.record.won for each in played) / given.measure <= HIGH
             return found
 
-        baseline = play_baseline(runner, Learner(player, at), tasks, ROLLOUTS)
+        baseline = play_baseline(runner, ArmAgent(rollout_config, at), tasks, ROLLOUTS)
         clusters = cluster_failures(runner, designer, setup.embed, at, baseline)
         print(f"{len(tasks)} tasks; in band before wrapping: {sum(in_band({}).values())}", flush=True)
         for name, rule in (
@@ -99,11 +101,11 @@ def main() -> None:
             ("ours, at most 25 a task", WithinPapersBudget(LOW, HIGH, ROLLOUTS * ATTEMPTS)),
             ("paper", PapersRule(LOW, HIGH, 0)),
         ):
-            proposals = first_proposals(designer, rule, at, tasks, baseline, *clusters, player.max_steps)
+            proposals = first_proposals(designer, rule, at, tasks, baseline, *clusters, rollout_config.max_steps)
             first = [row for ladder in runner.run(proposals) for row in ladder]
             wrappers, spent = validate_wrappers(
                 runner,
-                Learner(player, at, "reshaped"),
+                ArmAgent(rollout_config, at, "reshaped"),
                 rule,
                 setup.params.designer.max_revisions,
                 proposals,

@@ -13,13 +13,13 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from statistics import median
 
-from envrig.core.interface import Environment
-from envrig.core.model import Ask
+from envrig.core import Environment
+from envrig.core.calls import Ask
 from envrig.experiment.setup import Setup
 from envrig.method.rollouts import Rollout
 from envrig.method.rows import EpisodeRow, Round
 from envrig.params import Params
-from envrig.running.journal import Journal
+from envrig.runner.journal import Journal
 
 TASKS = 60
 REPEATS = 3
@@ -43,10 +43,14 @@ def measure(executor: str, workers: int) -> tuple[dict[str, float], list[object]
     setup = Setup(Params.checked(params, "the benchmark"))
     tasks = [row.task for row in setup.select_tasks() if row.role == "training"]
     batches: dict[str, Sequence[Rollout]] = {
-        "start-up": [Rollout(setup.player, "start-up", Round(0), task) for task in tasks[: 2 * workers]],
-        "180 of 1 play": [Rollout(setup.player, "short", Round(0), task, n) for task in tasks for n in range(3)],
-        "60 of 10 plays": [LongRollout(setup.player, "long", Round(0), task, plays=10) for task in tasks],
-        "20 of 100 plays": [LongRollout(setup.player, "longest", Round(0), task, plays=100) for task in tasks[:20]],
+        "start-up": [Rollout(setup.rollout_config, "start-up", Round(0), task) for task in tasks[: 2 * workers]],
+        "180 of 1 play": [
+            Rollout(setup.rollout_config, "short", Round(0), task, n) for task in tasks for n in range(3)
+        ],
+        "60 of 10 plays": [LongRollout(setup.rollout_config, "long", Round(0), task, plays=10) for task in tasks],
+        "20 of 100 plays": [
+            LongRollout(setup.rollout_config, "longest", Round(0), task, plays=100) for task in tasks[:20]
+        ],
     }
     seconds, episodes = {}, []
     with (

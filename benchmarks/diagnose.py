@@ -27,11 +27,11 @@ from sklearn.cluster import KMeans
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.metrics import adjusted_mutual_info_score as ami
 
-from envrig.commands.import_files import import_files
-from envrig.diagnosing.search import Finding, Search
-from envrig.diagnosing.traces import trace_of
-from envrig.store.episodes import stored_episodes
-from envrig.store.query import ask_store
+from envrig.cli.import_logs import import_files
+from envrig.logs.diagnosis.search import Finding, Search
+from envrig.logs.diagnosis.traces import trace_of
+from envrig.results.store.episodes import stored_episodes
+from envrig.results.store.query import query_store
 
 ENVRIG = str(Path(sys.executable).parent / "envrig")
 UNEXPLAINED = 0.1  # the share of losses that have none of the four causes
@@ -190,7 +190,7 @@ def chance() -> None:
 def speed() -> None:
     with tempfile.TemporaryDirectory() as folder:
         store = imported((each.record for each in planted_logs(support_desk, 10_000, 0.02, 0)), folder)
-        [(steps,)] = ask_store(store, "SELECT avg(steps) FROM episodes").rows
+        [(steps,)] = query_store(store, "SELECT avg(steps) FROM episodes").rows
         before, started = resource.getrusage(resource.RUSAGE_CHILDREN), time.perf_counter()
         subprocess.run([ENVRIG, "diagnose", "--store", store], cwd=folder, check=True)
         wall, after = time.perf_counter() - started, resource.getrusage(resource.RUSAGE_CHILDREN)

@@ -14,7 +14,7 @@ import time
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from envrig.store.query import ask_store
+from envrig.results.store.query import query_store
 
 ENVRIG = str(Path(sys.executable).parent / "envrig")
 STEPS = 20
@@ -65,7 +65,7 @@ def measure(episodes: int) -> Cost:
         log, store = Path(folder) / "log.jsonl", Path(folder) / "logs.duckdb"
         write_log(log, episodes)
         cost = cost_of(ENVRIG, "import", str(log), "--store", str(store))
-        [counts] = ask_store(store, "SELECT (SELECT count(*) FROM episodes), count(*) FROM steps").rows
+        [counts] = query_store(store, "SELECT (SELECT count(*) FROM episodes), count(*) FROM steps").rows
         if counts != (episodes, episodes * STEPS):
             sys.exit(f"the store has {counts} episodes and steps, of {episodes} episodes in the log")
         print(

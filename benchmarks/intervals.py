@@ -10,8 +10,8 @@ from collections import defaultdict
 from pathlib import Path
 from statistics import fmean
 
-from envrig.stats import Estimate, Score, rate_difference_interval
-from envrig.store.query import ask_store
+from envrig.method.stats import Estimate, Score, rate_difference_interval
+from envrig.results.store.query import query_store
 
 TRIALS = 2000
 WINS = """SELECT arm, seed, (outcome = 'success')::INTEGER FROM episodes
@@ -27,7 +27,7 @@ def difference(these: list[list[int]], those: list[list[int]]) -> Estimate:
 
 def main(store: Path) -> None:
     wins: dict[str, dict[int, list[int]]] = defaultdict(lambda: defaultdict(list))
-    for arm, seed, won in ask_store(store, WINS).rows:
+    for arm, seed, won in query_store(store, WINS).rows:
         wins[arm][seed].append(won)
     control, reshaped, rng = wins["original"], wins["reshaped"], random.Random(0)
     truth = fmean(fmean(reshaped[seed]) - fmean(control[seed]) for seed in control)

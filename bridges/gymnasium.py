@@ -11,11 +11,11 @@ from typing import Any
 import numpy as np
 from pydantic_core import to_jsonable_python
 
-from envrig.checking.walks import fingerprint
-from envrig.core.interface import TEXT_TOOL, Action, Environment, Observation, Task, Tool, Verdict
+from envrig.core import TEXT_TOOL, Action, Environment, Observation, Task, Tool, Verdict
 from envrig.core.rules import SuccessRule, Tally
-from envrig.errors import EnvrigError, require_extra
-from envrig.identity import data_digest
+from envrig.envs.checks.walks import fingerprint
+from envrig.utils.errors import EnvrigError, require_extra
+from envrig.utils.identity import data_digest
 
 
 class Gymnasium(Environment):

@@ -10,12 +10,12 @@ import httpx2
 from websockets.exceptions import WebSocketException
 from websockets.sync.client import ClientConnection, connect
 
-from envrig.core.interface import TEXT_TOOL, Action, Environment, Observation, Task, Tool, Verdict
+from envrig.core import TEXT_TOOL, Action, Environment, Observation, Task, Tool, Verdict
 from envrig.core.rules import SuccessRule, Tally
-from envrig.errors import EnvrigError, require_plain_address
+from envrig.utils.errors import EnvrigError, require_plain_address
 
 _LISTS = ("actions", "legal_actions", "admissible_commands")
-_MOST_BYTES = 100 << 20
+_MAX_BYTES = 100 << 20
 _SECONDS_FOR_A_SEAT = 20  # a session that has just closed may still count
 
 
@@ -137,7 +137,7 @@ class OpenEnv(Environment):
         try:
             if self._socket is None:
                 address = f"ws{self._url.removeprefix('http')}/ws"
-                self._socket = self._open.enter_context(connect(address, max_size=_MOST_BYTES, ping_interval=None))
+                self._socket = self._open.enter_context(connect(address, max_size=_MAX_BYTES, ping_interval=None))
             with suppress(WebSocketException):  # a full server says why, and hangs up before we have sent
                 self._socket.send(json.dumps({"type": kind, "data": data}))
             reply = json.loads(self._socket.recv())

@@ -7,7 +7,7 @@ from itertools import combinations_with_replacement, permutations
 from operator import add, mul, sub, truediv
 from typing import Any, Literal
 
-from envrig.core.interface import Action, Observation, Task, Verdict
+from envrig.core import Action, Observation, Task, Verdict
 from envrig.core.toolbox import ToolEnvironment, ToolError, tool
 
 TARGET = Fraction(24)

@@ -1,19 +1,19 @@
-from .checking.conformance import CheckReport, check
 from .core.guard import Guard
 from .core.interface import TEXT_TOOL, Action, Attachment, Environment, Observation, Task, Tool, Verdict
 from .core.layers import Chain, Contract, Stage, Wrapper
 from .core.playing import play
 from .core.records import Episode, Step
+from .core.registry import make
 from .core.replay import Replayer
 from .core.session import Agent, Session
 from .core.skill import Skill
 from .core.toolbox import ToolEnvironment, ToolError, tool
 from .core.wrapped import WrappedEnvironment, wrap
-from .errors import EnvrigError, LayerError, SandboxError
-from .plugins import make
-from .roles import Attempt, Brief, Cluster, Designer, Diagnosis, Link, Miner
-from .serving.export import to_gymnasium
-from .workspaces.workspace import CommandResult, Workspace, WorkspaceSpec
+from .envs.checks.conformance import CheckReport, check
+from .envs.serving.export import to_gymnasium
+from .envs.workspaces.workspace import CommandResult, Workspace, WorkspaceSpec
+from .method.protocols import Attempt, Brief, Cluster, Designer, Diagnosis, Link, Miner
+from .utils.errors import EnvrigError, LayerError, SandboxError
 
 __all__ = [
     "TEXT_TOOL",

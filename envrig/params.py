@@ -17,9 +17,9 @@ from pydantic import (
     model_validator,
 )
 
+from envrig.core.registry import bridge_class, bridge_options
 from envrig.core.splits import HELD_OUT_SHARE
-from envrig.errors import EnvrigError, explain, require_plain_address, suggest
-from envrig.plugins import bridge_class, bridge_options
+from envrig.utils.errors import EnvrigError, explain, require_plain_address, suggest
 
 ExtraArm = Literal["baseline_only", "generated", "undiagnosed", "random_recall"]
 Arm = Literal["none", ExtraArm, "original", "reshaped"]

@@ -15,12 +15,12 @@ from prefect.cache_policies import NO_CACHE
 from prefect.client.schemas.objects import State
 from prefect.states import Completed, Failed
 
-from envrig.errors import EnvrigError
 from envrig.experiment import layout
-from envrig.experiment.recovery import RUN_PID, BusyError, sole_run
+from envrig.experiment.locking import RUN_PID, BusyError, exclusive_run
 from envrig.experiment.runs import QUIET_REPORT
-from envrig.experiment.tools import tool_environment
-from envrig.masking import masked
+from envrig.experiment.shell import tool_environment
+from envrig.utils.errors import EnvrigError
+from envrig.utils.masking import masked
 
 ENVRIG = (sys.executable, "-m", "envrig")
 
@@ -66,7 +66,7 @@ def when_free(wait_minutes: float, work: Callable[[], str | None]) -> State[None
     """Do work that returns its failure, if it has one. Skip it if the experiment stays busy."""
     try:
         layout.require_experiment()
-        with sole_run(60 * wait_minutes):
+        with exclusive_run(60 * wait_minutes):
             failure = work()
     except BusyError as busy:
         return Completed(name="Skipped", message=str(busy))

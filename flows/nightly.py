@@ -8,16 +8,16 @@ from prefect import flow
 from prefect.client.schemas.objects import State
 from pydantic import NonNegativeFloat, NonNegativeInt
 
-from envrig.commands.withdraw import mend_start_banks, withdraw_rejected
 from envrig.experiment import layout
 from envrig.experiment.journal_files import commit_files, open_journal
 from envrig.experiment.params_file import load_params, set_params
 from envrig.experiment.runs import choose_name, save_run
 from envrig.experiment.tariffs import tariffs
-from envrig.gating.promotions import Promotions
-from envrig.running.budget import allowance
-from envrig.store.query import ask_store, last_round_in
-from envrig.store.summary import print_summary
+from envrig.experiment.withdraw import replace_rejected_start_banks, withdraw_rejected
+from envrig.method.gate.promotions import Promotions
+from envrig.results.store.query import last_round_in, query_store
+from envrig.results.summary import print_summary
+from envrig.runner.budget import allowance
 
 from .commands import ENVRIG, Ran, publish, run_command, when_free
 from .pipeline import reproduce_stages
@@ -45,7 +45,7 @@ def nightly(
 def _night(tokens: int | None, usd: float | None, agent_version: str | None) -> str | None:
     if agent_version is not None:
         set_params(layout.PARAMS, [f"agent.version={json.dumps(agent_version, ensure_ascii=False)}"])
-    after_reviews = "\n".join([*withdraw_rejected(), *mend_start_banks()])
+    after_reviews = "\n".join([*withdraw_rejected(), *replace_rejected_start_banks()])
     params, said = load_params(layout.PARAMS), {"After the reviews": after_reviews} if after_reviews else {}
     with open_journal() as journal:
         journal.set_missing_costs(tariffs(params).items())
@@ -53,7 +53,7 @@ def _night(tokens: int | None, usd: float | None, agent_version: str | None) -> 
 
     def gate() -> str | None:
         ran = Ran("There are no skills to judge yet.", None)
-        if ask_store(layout.STORE, "SELECT 1 FROM skills WHERE arm = 'reshaped' AND seed NOTNULL LIMIT 1").rows:
+        if query_store(layout.STORE, "SELECT 1 FROM skills WHERE arm = 'reshaped' AND seed NOTNULL LIMIT 1").rows:
             ran = run_command("gate", [*ENVRIG, "promote"], limits)
             commit_files()  # which the gate could not, under this flow's lock
         said[f"The gate, after round {last_round_in(layout.STORE)}"] = ran.output

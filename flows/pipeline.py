@@ -6,19 +6,19 @@ from prefect import flow
 from prefect.client.schemas.objects import State
 from ruamel.yaml import YAML
 
-from envrig.errors import EnvrigError, exit_on_error
 from envrig.experiment import layout
-from envrig.experiment.journal_files import filing_the_rest
-from envrig.experiment.recovery import params_held_still
-from envrig.experiment.tools import DVC
-from envrig.store.summary import print_summary
+from envrig.experiment.journal_files import exporting_unsaved
+from envrig.experiment.locking import require_stable_params
+from envrig.experiment.shell import DVC
+from envrig.results.summary import print_summary
+from envrig.utils.errors import EnvrigError, exit_on_error
 
 from .commands import run_command, when_free
 
 
 def reproduce_stages(variables: Mapping[str, str]) -> str | None:
     """Why a stage failed, if one did."""
-    with filing_the_rest(), params_held_still():
+    with exporting_unsaved(), require_stable_params():
         for stage in YAML(typ="safe").load(layout.PIPELINE)["stages"]:
             if failure := run_command(stage, [*DVC, "repro", "--single-item", stage], variables).failure:
                 return failure

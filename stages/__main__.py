@@ -3,10 +3,12 @@
 import sys
 from importlib import import_module
 
-from envrig.startup import collect_seldom
+from envrig.utils.logging import log_to_stderr
+from envrig.utils.startup import tune_gc
 
 if __name__ == "__main__":
-    collect_seldom()
+    tune_gc()
+    log_to_stderr()
     from envrig.experiment.stage import run_stage
 
     name = sys.argv[1]

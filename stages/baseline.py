@@ -4,18 +4,18 @@ import sys
 
 from envrig.experiment.stage import StageRun
 from envrig.method.baseline import play_baseline, tasks_without_variety
-from envrig.method.rollouts import Learner
+from envrig.method.rollouts import ArmAgent
 from envrig.method.rows import Round
-from envrig.running.runner import Runner
+from envrig.runner.runner import Runner
 
 
 def baseline(run: StageRun) -> None:
     def roll_out(runner: Runner, at: Round) -> None:
         tasks, rows = run.tasks(at), []
-        later = [run.learner(at, arm, tasks) for arm in run.params.trained_arms if at.number > 1]
-        for learner in later or [Learner(run.player, at)]:
-            rows += play_baseline(runner, learner, tasks, run.params.baseline.rollouts)
-            run.bill(runner, at, learner.arm)
+        later = [run.agent(at, arm, tasks) for arm in run.params.trained_arms if at.number > 1]
+        for agent in later or [ArmAgent(run.rollout_config, at)]:
+            rows += play_baseline(runner, agent, tasks, run.params.baseline.rollouts)
+            run.bill(runner, at, agent.arm)
         run.write_episodes(at, rows)
         if "agent" in run.models and not later and (alike := tasks_without_variety(rows)):
             print(

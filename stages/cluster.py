@@ -2,14 +2,14 @@
 
 import polars as pl
 
-from envrig.diagnosing.imported import imported_findings, join_round
 from envrig.experiment import layout
 from envrig.experiment.stage import StageRun
-from envrig.method.clustering import cluster_failures
-from envrig.method.proposals import LeadRow
+from envrig.logs.diagnosis.imported import imported_findings, join_round
+from envrig.method.cluster import cluster_failures
+from envrig.method.generate import LeadRow
 from envrig.method.rows import ClusterRow, FailureRow, Round, TaskRow
-from envrig.running.runner import Runner
-from envrig.store.parquet import read_rows
+from envrig.runner.runner import Runner
+from envrig.utils.parquet import read_rows
 
 
 def cluster(run: StageRun) -> None:

@@ -1,11 +1,11 @@
 """Spend on the original tasks what the wrappers cost: as many tokens where the agent's are known, or else rollouts."""
 
-from envrig.core.interface import Task
+from envrig.core import Task
 from envrig.experiment.stage import StageRun
 from envrig.method.control import generated_tasks, play_control
 from envrig.method.rows import CallRow, EpisodeRow, Round, TaskRow
 from envrig.params import Arm
-from envrig.running.runner import Runner
+from envrig.runner.runner import Runner
 
 
 def control(run: StageRun) -> None:
@@ -19,11 +19,11 @@ def control(run: StageRun) -> None:
                 pools["generated"] = generated_tasks(env, at, len({row.task_id for row in wrapped}))
         rows = []
         for arm, tasks in pools.items():
-            learner, baseline = run.learner(at, arm, tasks), run.baseline(at, arm)
+            agent, baseline = run.agent(at, arm, tasks), run.baseline(at, arm)
             if any(row.tokens for row in baseline):
-                rows += play_control(runner, learner, tasks, baseline, tokens, lambda row: row.tokens)
+                rows += play_control(runner, agent, tasks, baseline, tokens, lambda row: row.tokens)
             else:
-                rows += play_control(runner, learner, tasks, baseline, len(wrapped))
+                rows += play_control(runner, agent, tasks, baseline, len(wrapped))
             run.bill(runner, at, arm)
         new = pools.get("generated", [])
         run.write(at, TaskRow, (TaskRow.of(task, "generated") for task in new))

@@ -1,13 +1,13 @@
 """Score each arm on the same unwrapped tasks."""
 
-from envrig.core.skill import Skill
+from envrig.core import Skill
 from envrig.experiment.stage import StageRun
-from envrig.method.evaluation import evaluate_arms
+from envrig.method.evaluate import evaluate_arms
 from envrig.method.retrieval import random_skills_by_task, skills_by_task
-from envrig.method.rollouts import Learner
+from envrig.method.rollouts import ArmAgent
 from envrig.method.rows import Round
 from envrig.params import Arm
-from envrig.running.runner import Runner
+from envrig.runner.runner import Runner
 
 
 def evaluate(run: StageRun) -> None:
@@ -21,7 +21,7 @@ def evaluate(run: StageRun) -> None:
     def score(runner: Runner, at: Round) -> None:
         # Without skills, a later round would play the very same episodes.
         arms = [arm for arm in run.params.arms if arm != "none" or at.number == 1]
-        learners = [Learner(run.player, at, arm, skills_of(at, arm)) for arm in arms]
-        run.write_episodes(at, evaluate_arms(runner, learners, tasks))
+        agents = [ArmAgent(run.rollout_config, at, arm, skills_of(at, arm)) for arm in arms]
+        run.write_episodes(at, evaluate_arms(runner, agents, tasks))
 
     run.for_each_round(score)

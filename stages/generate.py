@@ -4,13 +4,13 @@ import sys
 from itertools import chain
 
 from envrig.experiment.stage import StageRun
-from envrig.method.proposals import LeadRow, Proposal, first_proposals
+from envrig.method.generate import LeadRow, ProposeJob, first_proposals
 from envrig.method.rows import ClusterRow, FailureRow, Round, WrapperRow
 from envrig.params import Arm
-from envrig.running.runner import Runner
+from envrig.runner.runner import Runner
 
 
-def proposals(run: StageRun, at: Round, arm: Arm) -> list[Proposal]:
+def proposals(run: StageRun, at: Round, arm: Arm) -> list[ProposeJob]:
     diagnosed = arm == "reshaped"
     return first_proposals(
         run.roles["designer"],

@@ -1,12 +1,12 @@
 """Mine a bank of skills for each trained arm."""
 
-from envrig.errors import EnvrigError
 from envrig.experiment import layout
 from envrig.experiment.reviews import load_decisions
 from envrig.experiment.stage import StageRun
-from envrig.method.mining import minable, mine_skills
+from envrig.method.mine import minable, mine_skills
 from envrig.method.rows import EpisodeRow, MiningRow, Round, SkillRow, TaskRow, WrapperRow
-from envrig.running.runner import Runner
+from envrig.runner.runner import Runner
+from envrig.utils.errors import EnvrigError
 
 
 def mine(run: StageRun) -> None:

@@ -10,8 +10,7 @@ from envrig.experiment.journal_files import open_journal
 from envrig.experiment.reviews import load_reviews
 from envrig.experiment.runs import QUIET_REPORT
 from envrig.experiment.stage import Filed, StageRun
-from envrig.gating.promotions import Promotions
-from envrig.identity import digest
+from envrig.method.gate.promotions import Promotions
 from envrig.method.rows import (
     CallRow,
     ClusterRow,
@@ -23,11 +22,12 @@ from envrig.method.rows import (
     TaskRow,
     WrapperRow,
 )
-from envrig.reporting.page import write_report
-from envrig.store.build import build_store
-from envrig.store.parquet import read_rows
-from envrig.store.steps import StepRow
-from envrig.store.summary import print_summary, read_figures
+from envrig.method.steps import StepRow
+from envrig.results.report.page import write_report
+from envrig.results.store.build import build_store
+from envrig.results.summary import print_summary, read_figures
+from envrig.utils.identity import digest
+from envrig.utils.parquet import read_rows
 
 _WRITTEN_BY: dict[type[Filed], tuple[str, ...]] = {
     TaskRow: ("control",),

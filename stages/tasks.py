@@ -8,16 +8,16 @@ from pathlib import Path
 
 import polars as pl
 
-from envrig.errors import EnvrigError, gist
 from envrig.experiment import layout
-from envrig.experiment.journal_files import file_the_rest, open_journal
+from envrig.experiment.journal_files import export_unsaved, open_journal
 from envrig.experiment.reviews import load_reviews
 from envrig.experiment.stage import StageRun
-from envrig.identity import digest
 from envrig.method.rows import CallRow, EpisodeRow, MiningRow, SampleRow, TaskRow, WrapperRow
-from envrig.method.selection import scored_tasks, training_sample
-from envrig.store.parquet import scan, write_rows
-from envrig.store.replacing import require_replaceable
+from envrig.method.tasks import scored_tasks, training_sample
+from envrig.results.store.replacing import require_replaceable
+from envrig.utils.errors import EnvrigError, error_summary
+from envrig.utils.identity import digest
+from envrig.utils.parquet import scan, write_rows
 
 
 def tasks(run: StageRun) -> None:
@@ -26,7 +26,7 @@ def tasks(run: StageRun) -> None:
     for path in sorted({path for revision in run.revisions.values() for path in revision.edited}):
         print(f"tasks: {path} has changed, so the work that read it is done again.", file=sys.stderr)
     stamps = {name: run.stamp_of(name).rstrip() for name in run.roles}
-    stamps["objective"] = digest(repr(run.objective), run.player.others, run.links)
+    stamps["objective"] = digest(repr(run.objective), run.rollout_config.others, run.links)
     stamps["report"] = digest(run.recorded_params, layout.command_files(CallRow.FILE))
     stamps["reviews"] = digest(load_reviews(layout.reviews_path()))
     stamps["imports"] = _imports_version() if params.cluster.imported else "unused"
@@ -43,12 +43,12 @@ def tasks(run: StageRun) -> None:
         layout.stamp(name).write_text(version + "\n", encoding="utf-8")
     _ask_for_retries()
     with open_journal() as journal:
-        file_the_rest(journal)
+        export_unsaved(journal)
     counts = Counter(row.split for row in rows if not row.broken)
     print("tasks:", ", ".join(f"{count} {split}" for split, count in counts.items()), file=sys.stderr)
     for row in rows:
         if row.broken:
-            print(f"tasks: {row.task_id} is broken and left out: {gist(row.broken)}", file=sys.stderr)
+            print(f"tasks: {row.task_id} is broken and left out: {error_summary(row.broken)}", file=sys.stderr)
 
 
 def _samples(run: StageRun, screened: Sequence[TaskRow]) -> Iterator[SampleRow]:
@@ -61,7 +61,7 @@ def _samples(run: StageRun, screened: Sequence[TaskRow]) -> Iterator[SampleRow]:
 
 
 def _imports_version() -> str:
-    from envrig.diagnosing.imported import imports_version  # only here, since this stage runs at every `dvc repro`
+    from envrig.logs.diagnosis.imported import imports_version  # only here, since this stage runs at every `dvc repro`
 
     return imports_version(layout.home() / layout.STORE)
 

@@ -1,10 +1,10 @@
 """Check the wrappers, try them on fresh rollouts, and revise them."""
 
 from envrig.experiment.stage import StageRun
+from envrig.method.protocols import Link
 from envrig.method.rows import Round, WrapperRow
-from envrig.method.validation import validate_wrappers
-from envrig.roles import Link
-from envrig.running.runner import Runner
+from envrig.method.validate import validate_wrappers
+from envrig.runner.runner import Runner
 
 from .generate import proposals
 
@@ -16,8 +16,8 @@ def validate(run: StageRun) -> None:
         wrappers, episodes = [], []
         for arm in run.params.wrapping_arms:
             first = [row for row in run.read("generate", at, WrapperRow) if row.arm == arm]
-            learner, asked = run.learner(at, arm, tasks), proposals(run, at, arm)
-            judged, played = validate_wrappers(runner, learner, run.objective, revisions, asked, first, training_ids)
+            agent, asked = run.agent(at, arm, tasks), proposals(run, at, arm)
+            judged, played = validate_wrappers(runner, agent, run.objective, revisions, asked, first, training_ids)
             run.bill(runner, at, arm)
             wrappers += judged
             episodes += played

@@ -10,11 +10,13 @@ from hypothesis import settings
 from small_experiment import SmallExperiment
 
 from envrig.bridges.browser import sidecar
-from envrig.running.journal import Journal
+from envrig.runner.journal import Journal
+from envrig.utils.logging import log_to_stderr
 
 # What the tests export is not recorded in the home of whoever runs them.
 os.environ["XDG_STATE_HOME"] = VARIABLES["XDG_STATE_HOME"] = str(ROOT / ".pytest_cache" / "state")
 
+log_to_stderr()
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
 settings.load_profile("seeded")
 

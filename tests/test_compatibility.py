@@ -22,22 +22,22 @@ import envrig
 import envrig.testing
 from envrig import EnvrigError, Episode, Wrapper
 from envrig.cli import app
-from envrig.core.model import UNRECORDED
+from envrig.core.calls import UNRECORDED
+from envrig.core.registry import bridge_options, installed_bridges
 from envrig.experiment.params_file import load_params
 from envrig.experiment.reviews import barred_episodes, load_reviews
-from envrig.exporting.skills import stored_bank
-from envrig.gating.promotions import Promotions
+from envrig.method.gate.promotions import Promotions
 from envrig.method.rows import EpisodeRow, SkillRow
 from envrig.params import Params, PriceParams
-from envrig.plugins import bridge_options, installed_bridges
-from envrig.reporting.page import write_report
-from envrig.running.inputs import current_revision
-from envrig.running.journal import Journal
-from envrig.running.local_files import LocalFiles
-from envrig.store.banks import read_bank
-from envrig.store.imports import refresh_imports
-from envrig.store.parquet import read_rows
-from envrig.store.query import ask_store
+from envrig.results.banks.bank import read_bank
+from envrig.results.exporting.skills import stored_bank
+from envrig.results.report.page import write_report
+from envrig.results.store.imports import refresh_imports
+from envrig.results.store.query import query_store
+from envrig.runner.inputs import current_revision
+from envrig.runner.journal import Journal
+from envrig.runner.local_files import LocalFiles
+from envrig.utils.parquet import read_rows
 
 FORMATS = ROOT / "tests" / "formats"
 VARIADIC = inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD
@@ -53,9 +53,9 @@ def old(tmp_path):
 
 def test_a_store_opens_whole_and_takes_what_commands_add(old):
     store, counted = old / "envrig.duckdb", "SELECT count(*), count(DISTINCT round) FROM episodes"
-    before = ask_store(store, counted).rows
+    before = query_store(store, counted).rows
     refresh_imports(store)
-    assert ask_store(store, counted).rows == before and before[0][1] == 2
+    assert query_store(store, counted).rows == before and before[0][1] == 2
     write_report(store, old / "report.html")
     assert "reshaped" in (old / "report.html").read_text()
     assert stored_bank(store) == read_bank(old / "bank") != {}
@@ -117,7 +117,7 @@ def raise_version(file):
 
 def attach(store):
     refresh_imports(store.with_name("new.duckdb"))
-    ask_store(store.with_name("new.duckdb"), "SELECT 1", {"other": store})
+    query_store(store.with_name("new.duckdb"), "SELECT 1", {"other": store})
 
 
 def load_as_import(file):
@@ -131,7 +131,7 @@ def load_as_import(file):
     [
         ("envrig.duckdb", attach),
         ("episodes.parquet", load_as_import),
-        ("envrig.duckdb", lambda file: ask_store(file, "SELECT 1")),
+        ("envrig.duckdb", lambda file: query_store(file, "SELECT 1")),
         ("envrig.duckdb", refresh_imports),
         ("journal.sqlite", Journal),
         ("skills.parquet", lambda file: read_rows(file, SkillRow)),

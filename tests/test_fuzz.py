@@ -10,8 +10,8 @@ from experiments import ROOT
 from envrig import Action, EnvrigError, Wrapper
 from envrig.experiment.params_file import load_params, set_params
 from envrig.experiment.reviews import load_reviews
-from envrig.gating.promotions import Promotions
-from envrig.store.banks import read_bank
+from envrig.method.gate.promotions import Promotions
+from envrig.results.banks.bank import read_bank
 
 FORMATS = ROOT / "tests" / "formats" / "1"
 SPLINTERS = [

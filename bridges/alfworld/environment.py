@@ -5,8 +5,8 @@ from os import PathLike
 from pathlib import Path
 from typing import Any, Literal
 
-from envrig.core.interface import TEXT_TOOL, Action, Environment, Observation, Task, Tool, Verdict
-from envrig.errors import EnvrigError
+from envrig.core import TEXT_TOOL, Action, Environment, Observation, Task, Tool, Verdict
+from envrig.utils.errors import EnvrigError
 
 from .files import GameFile, GameFolder
 from .generator import NEW_ID, Generated, Households

@@ -10,8 +10,8 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
-from envrig.core.interface import Task
-from envrig.errors import EnvrigError, explain
+from envrig.core import Task
+from envrig.utils.errors import EnvrigError, explain
 
 from .facts import Facts
 from .game import Game

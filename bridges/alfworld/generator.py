@@ -5,9 +5,9 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from envrig.core.interface import Task
-from envrig.errors import EnvrigError
-from envrig.identity import seed_from
+from envrig.core import Task
+from envrig.utils.errors import EnvrigError
+from envrig.utils.identity import seed_from
 
 from .facts import Fact, Facts
 from .furnishings import BATHROOM, BEDROOM, KITCHEN, LIVING_ROOM, OPENABLE, QUALITIES, RoomType, wording_for

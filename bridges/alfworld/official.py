@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from envrig.errors import EnvrigError
+from envrig.utils.errors import EnvrigError
 
 from .facts import Facts
 from .files import GameFile

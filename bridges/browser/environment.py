@@ -6,9 +6,9 @@ from typing import Annotated, Any
 from pydantic import BeforeValidator, Field, NonNegativeFloat, PositiveInt
 from pydantic.dataclasses import dataclass
 
-from envrig.core.interface import Observation
+from envrig.core import Observation
 from envrig.core.toolbox import ToolEnvironment, ToolError, tool
-from envrig.llm.sizes import clip
+from envrig.utils.sizes import clip
 
 from . import sidecar
 

@@ -9,13 +9,13 @@ from urllib.parse import urlsplit
 
 import httpx2
 
-from envrig.errors import EnvrigError
+from envrig.utils.errors import EnvrigError
 
 # For each site that has accounts, a page that a visitor without one is not shown.
 _PRIVATE_PAGES = {"gitlab": "/-/profile", "reddit": "/submit", "shopping": "/wishlist/", "shopping_admin": ""}
 _LOGIN_PAGE = re.compile(r"/(sign_in|login)(/|$)")
 _ADMIN_LOGIN_FORM = 'name="login[password]"'  # Magento's admin shows it in place of the page
-_SECONDS, _MOST_REDIRECTS = 60, 4
+_SECONDS, _MAX_REDIRECTS = 60, 4
 Cookies = list[dict[str, Any]]
 
 
@@ -36,7 +36,7 @@ class Login:
 
     def is_lost(self) -> bool:
         answer = self._get(self.page)
-        for _ in range(_MOST_REDIRECTS):
+        for _ in range(_MAX_REDIRECTS):
             if not answer.next_request:
                 break
             onward = urlsplit(str(answer.next_request.url))

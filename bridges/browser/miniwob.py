@@ -3,9 +3,9 @@
 from pydantic import PositiveInt
 from pydantic.dataclasses import dataclass
 
-from envrig.core.interface import Task, Verdict
-from envrig.errors import EnvrigError, suggest
-from envrig.identity import digest
+from envrig.core import Task, Verdict
+from envrig.utils.errors import EnvrigError, suggest
+from envrig.utils.identity import digest
 
 from .environment import BrowserEnvironment
 from .sidecar import PACKAGES

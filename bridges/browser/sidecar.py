@@ -10,7 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from envrig.errors import EnvrigError
+from envrig.utils.errors import EnvrigError
 
 PACKAGES = ("browsergym-core==0.14.3", "browsergym-miniwob==0.14.3", "miniwob==1.1.0", "webarena-verified==1.2.3")
 _SERVER = Path(__file__).parent / "server"
@@ -60,8 +60,8 @@ class Sidecar:
             process.stdin.write(json.dumps([function, arguments]).encode() + b"\n")
             process.stdin.flush()
         if not (line := process.stdout.readline()):
-            last_words = (Path(self._scratch.name) / "log").read_text(encoding="utf-8", errors="replace")[-1000:]
-            raise EnvrigError(f"the browser's process has died. {last_words}")
+            crash_log = (Path(self._scratch.name) / "log").read_text(encoding="utf-8", errors="replace")[-1000:]
+            raise EnvrigError(f"the browser's process has died. {crash_log}")
         result, fault = json.loads(line)
         if fault:
             raise EnvrigError(f"the browser failed in {function}: {fault}")

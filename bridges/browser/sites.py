@@ -8,8 +8,8 @@ from urllib.parse import urlsplit
 
 import httpx2
 
-from envrig.errors import EnvrigError, require_plain_address, suggest
-from envrig.masking import masked
+from envrig.utils.errors import EnvrigError, require_plain_address, suggest
+from envrig.utils.masking import masked
 
 NAMES = ("gitlab", "map", "reddit", "shopping", "shopping_admin", "wikipedia")
 _SECONDS = 20

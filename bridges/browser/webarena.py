@@ -7,11 +7,11 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, Field
 from pydantic.dataclasses import dataclass
 
-from envrig.core.interface import Action, Observation, Task, Verdict
+from envrig.core import Action, Observation, Task, Verdict
 from envrig.core.toolbox import ToolError, tool
-from envrig.errors import EnvrigError, UnavailableError
-from envrig.identity import digest
-from envrig.textfiles import read_json
+from envrig.utils.errors import EnvrigError, UnavailableError
+from envrig.utils.identity import digest
+from envrig.utils.textfiles import read_json
 
 from .environment import BrowserEnvironment, Text
 from .logins import Login

@@ -7,21 +7,21 @@ from pathlib import Path
 from pydantic import PositiveFloat
 from pydantic.dataclasses import dataclass
 
-from envrig.core.interface import Observation, Task, Verdict
+from envrig.core import Observation, Task, Verdict
 from envrig.core.toolbox import tool
-from envrig.errors import EnvrigError
-from envrig.identity import digest
-from envrig.workspaces.dockerfile import base_images
-from envrig.workspaces.environment import WorkspaceEnvironment, failure_of
-from envrig.workspaces.local import OPT_IN
-from envrig.workspaces.workspace import Workspace, files_under
+from envrig.envs.workspaces.dockerfile import base_images
+from envrig.envs.workspaces.environment import WorkspaceEnvironment, failure_of
+from envrig.envs.workspaces.local import OPT_IN
+from envrig.envs.workspaces.workspace import Workspace, files_under
+from envrig.utils.errors import EnvrigError
+from envrig.utils.identity import digest
 
 from . import grading
 from .assignment import Assignment
 from .harbor import read_folders
 from .lines import read_lines
 
-_MOST_PULLED_TO_LIST = 4
+_MAX_PULLED_TO_LIST = 4
 
 
 @dataclass(kw_only=True, eq=False)
@@ -60,7 +60,7 @@ class ContainerTasks(WorkspaceEnvironment):
     def tasks(self) -> list[Task]:
         images = [self._images_of(assignment) for assignment in self._assignments]
         named = set().union(*images)
-        versions = self._kind.image_versions(named, fetch=len(named) <= _MOST_PULLED_TO_LIST)
+        versions = self._kind.image_versions(named, fetch=len(named) <= _MAX_PULLED_TO_LIST)
         return [
             Task(each.id, each.instruction, each.split, digest(each.version, [versions[image] for image in its_images]))
             for each, its_images in zip(self._assignments, images, strict=True)

@@ -6,10 +6,10 @@ from statistics import fmean
 
 from pydantic import FiniteFloat, TypeAdapter, ValidationError
 
-from envrig.core.interface import Verdict
-from envrig.errors import EnvrigError
-from envrig.workspaces.environment import failure_of, must_run
-from envrig.workspaces.workspace import Workspace, files_under
+from envrig.core import Verdict
+from envrig.envs.workspaces.environment import failure_of, must_run
+from envrig.envs.workspaces.workspace import Workspace, files_under
+from envrig.utils.errors import EnvrigError
 
 from .assignment import Assignment
 

@@ -8,13 +8,13 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AliasChoices, BaseModel, BeforeValidator, Field, PositiveFloat, PositiveInt, ValidationError
 
-from envrig.errors import EnvrigError, explain
-from envrig.identity import data_digest
-from envrig.textfiles import lookalike_hint, read_text
+from envrig.utils.errors import EnvrigError, explain
+from envrig.utils.identity import data_digest
+from envrig.utils.textfiles import lookalike_hint, read_text
 
 from .assignment import Assignment, Phase
 
-_MOST_BYTES = 1_000_000
+_MAX_BYTES = 1_000_000
 _MEGABYTES = {"K": 1 / 1024, "M": 1, "G": 1024}
 
 
@@ -88,7 +88,7 @@ def _assignment(folder: Path, task_id: str) -> Assignment:
             raise EnvrigError(f"it has no {' and no '.join(missing)}.")
         if windows := [each.name for each in scripts if each.read_bytes().partition(b"\n")[0].endswith(b"\r")]:
             raise EnvrigError(f"{windows[0]} has Windows line ends, which a shell cannot run. Save it with LF.")
-        instruction = read_text(folder / "instruction.md", _MOST_BYTES).strip()
+        instruction = read_text(folder / "instruction.md", _MAX_BYTES).strip()
     except EnvrigError as error:
         return Assignment(task_id, "", version, refusal=str(error))
     network = world.allow_internet and world.network_mode == "public"
@@ -110,7 +110,7 @@ def _assignment(folder: Path, task_id: str) -> Assignment:
 
 
 def _settings(file: Path) -> _TaskFile:
-    text = read_text(file, _MOST_BYTES)
+    text = read_text(file, _MAX_BYTES)
     try:
         return _TaskFile.model_validate(tomllib.loads(text))
     except (tomllib.TOMLDecodeError, RecursionError) as error:

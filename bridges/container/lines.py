@@ -4,9 +4,9 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
-from envrig.errors import EnvrigError
-from envrig.identity import data_digest, digest
-from envrig.textfiles import read_json_lines
+from envrig.utils.errors import EnvrigError
+from envrig.utils.identity import data_digest, digest
+from envrig.utils.textfiles import read_json_lines
 
 from .assignment import Assignment, Phase
 

@@ -7,8 +7,8 @@ from operator import attrgetter
 from pathlib import Path
 
 from envrig.core.toolbox import ToolError
-from envrig.errors import EnvrigError
-from envrig.identity import data_digest, digest
+from envrig.utils.errors import EnvrigError
+from envrig.utils.identity import data_digest, digest
 
 _STAMP = attrgetter("st_size", "st_mtime_ns", "st_ctime_ns")
 

@@ -9,16 +9,16 @@ from typing import Annotated, Any, Literal
 from pydantic import Field, PositiveInt
 from pydantic.dataclasses import dataclass
 
-from envrig.core.interface import Action, Task, Verdict
+from envrig.core import Action, Task, Verdict
 from envrig.core.toolbox import ToolEnvironment, ToolError, tool
-from envrig.errors import EnvrigError
-from envrig.identity import digest
+from envrig.utils.errors import EnvrigError
+from envrig.utils.identity import digest
 
 from . import official, overlap
 from .documents import Documents
 from .questions import questions_file, read_questions, read_splits
 
-_MOST_HITS = 60
+_MAX_HITS = 60
 _STAND_INS = "These are not the official questions, so the results are no OfficeQA scores."
 
 
@@ -86,7 +86,7 @@ class OfficeQa(ToolEnvironment):
             for number, line in self._documents.lines(name)
             if (at := line.lower().find(pattern.lower())) >= 0
         )
-        return self._fitted(islice(hits, _MOST_HITS)) or "No line contains that."
+        return self._fitted(islice(hits, _MAX_HITS)) or "No line contains that."
 
     @tool
     def read(

@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 from pydantic import BaseModel
 
-from envrig.errors import EnvrigError
-from envrig.textfiles import read_json, read_text
+from envrig.utils.errors import EnvrigError
+from envrig.utils.textfiles import read_json, read_text
 
-_MOST_BYTES = 20_000_000
+_MAX_BYTES = 20_000_000
 _NEEDED = ("uid", "question", "answer")
 # What a spreadsheet program makes of a long number, of "March 1977", and of what it takes for a formula.
 _MANGLED = re.compile(r"-?\d([.,]\d+)?E[+-]\d+|(\d\d?-)?[A-Z][a-z]{2}(-\d\d)|\d\d?-[A-Z][a-z]{2}|#[A-Z/0]+[?!]")
@@ -58,7 +58,7 @@ def read_splits(folder: Path) -> dict[str, str]:
 
 
 def _rows(file: Path) -> Iterator[tuple[int, dict[str, str]]]:
-    reader = csv.reader(io.StringIO(read_text(file, _MOST_BYTES)), strict=True)
+    reader = csv.reader(io.StringIO(read_text(file, _MAX_BYTES)), strict=True)
     filled = ([cell.strip() for cell in row] for row in reader if "".join(row).strip())
     try:
         header = [name.lower().replace(" ", "_") for name in next(filled, [])]

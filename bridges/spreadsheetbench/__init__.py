@@ -1,6 +1,6 @@
 """SpreadsheetBench: change a workbook as a forum's question asks."""
 
-from envrig.errors import require_extra
+from envrig.utils.errors import require_extra
 
 require_extra("spreadsheetbench", "the spreadsheetbench bridge", "openpyxl")
 

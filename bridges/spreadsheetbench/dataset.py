@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from pydantic import BaseModel
 
-from envrig.errors import EnvrigError
-from envrig.textfiles import read_json
+from envrig.utils.errors import EnvrigError
+from envrig.utils.textfiles import read_json
 
 # The id inside a name is not always the task's, and a blank may stand before the suffix.
 _WORKBOOK = re.compile(r"(?:(\d+)_.*_)?(?:(init|initial|input)|golden|answer) *\.xlsx", re.IGNORECASE)

@@ -10,14 +10,14 @@ from openpyxl.utils import get_column_letter
 from pydantic import PositiveInt
 from pydantic.dataclasses import dataclass
 
-from envrig.core.interface import Observation, Task, Verdict
+from envrig.core import Observation, Task, Verdict
 from envrig.core.toolbox import tool
-from envrig.errors import EnvrigError, UnavailableError
-from envrig.identity import data_digest, digest
-from envrig.llm.sizes import clip
-from envrig.workspaces.dockerfile import base_images
-from envrig.workspaces.environment import WorkspaceEnvironment
-from envrig.workspaces.workspace import FileTooLargeError, Workspace
+from envrig.envs.workspaces.dockerfile import base_images
+from envrig.envs.workspaces.environment import WorkspaceEnvironment
+from envrig.envs.workspaces.workspace import FileTooLargeError, Workspace
+from envrig.utils.errors import EnvrigError, UnavailableError
+from envrig.utils.identity import data_digest, digest
+from envrig.utils.sizes import clip
 
 from .dataset import Case, cases_in, read_records
 from .grading import passes

@@ -1,6 +1,6 @@
 """Compare a workbook with the answer."""
 
-from envrig.errors import EnvrigError
+from envrig.utils.errors import EnvrigError
 
 from .cells import same_value
 from .dataset import Case, Record

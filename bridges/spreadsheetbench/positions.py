@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from openpyxl.utils import column_index_from_string
 
-from envrig.errors import EnvrigError
+from envrig.utils.errors import EnvrigError
 
 _CELLS = re.compile(r"([A-Z]{0,3})(\d*)(?::([A-Z]{0,3})(\d*))?")
 _ALL = 2**31

@@ -15,11 +15,11 @@ from pathlib import Path
 
 import openpyxl
 
-from envrig.errors import EnvrigError
-from envrig.mcp_agents.kept_process import KeptProcess
-from envrig.workspaces.disk import Disk
+from envrig.envs.workspaces.disk import Disk
+from envrig.utils.errors import EnvrigError
+from envrig.utils.process_tree import ProcessTree
 
-MOST_UNPACKED_BYTES = 300_000_000
+MAX_UNPACKED_BYTES = 300_000_000
 _SECONDS = 180
 # By default LibreOffice trusts stored values, stale ones too, and fills in missing ones in an order that can be wrong.
 _ALWAYS_RECALCULATE = """<oor:items xmlns:oor="http://openoffice.org/2001/registry">
@@ -56,8 +56,8 @@ def newer_functions(workbook: bytes) -> set[str]:
 
 def _sheets(workbook: bytes, formulas: bool) -> Iterator[tuple[str, list[tuple[tuple[int, int], object, str]]]]:
     try:
-        if sum(member.file_size for member in zipfile.ZipFile(io.BytesIO(workbook)).infolist()) > MOST_UNPACKED_BYTES:
-            raise ValueError(f"it unpacks to more than {MOST_UNPACKED_BYTES:,} bytes")
+        if sum(member.file_size for member in zipfile.ZipFile(io.BytesIO(workbook)).infolist()) > MAX_UNPACKED_BYTES:
+            raise ValueError(f"it unpacks to more than {MAX_UNPACKED_BYTES:,} bytes")
         with closing(openpyxl.load_workbook(io.BytesIO(workbook), read_only=True, data_only=not formulas)) as opened:
             for sheet in opened.worksheets:
                 sheet.reset_dimensions()  # a file may understate them
@@ -120,7 +120,7 @@ class Calculator:
         command = [self._program, f"-env:UserInstallation={(home / 'profile').as_uri()}", "--headless"]
         command += ["--convert-to", "xlsx:Calc MS Excel 2007 XML", "--outdir", str(result.parent), str(given)]
         variables = {"PATH": os.environ.get("PATH", os.defpath), "HOME": str(home), "LANG": "C.UTF-8"}
-        with (home / "log").open("wb") as log, KeptProcess(command, variables, log) as office:
+        with (home / "log").open("wb") as log, ProcessTree(command, variables, log) as office:
             exit_code = office.wait(_SECONDS)
         if (disk := Disk.under(home)).is_full:  # it may then leave out a part of the workbook, and say nothing
             raise disk.fault("LibreOffice")

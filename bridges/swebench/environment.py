@@ -7,13 +7,13 @@ from typing import Any
 from pydantic import PositiveFloat
 from pydantic.dataclasses import dataclass
 
-from envrig.core.interface import Observation, Task, Verdict
+from envrig.core import Observation, Task, Verdict
 from envrig.core.toolbox import tool
-from envrig.errors import EnvrigError, require_extra
-from envrig.identity import digest
-from envrig.workspaces.environment import WorkspaceEnvironment, must_run
-from envrig.workspaces.local import OPT_IN
-from envrig.workspaces.workspace import Workspace
+from envrig.envs.workspaces.environment import WorkspaceEnvironment, must_run
+from envrig.envs.workspaces.local import OPT_IN
+from envrig.envs.workspaces.workspace import Workspace
+from envrig.utils.errors import EnvrigError, require_extra
+from envrig.utils.identity import digest
 
 from . import repository
 from .grading import why_unresolved

@@ -3,9 +3,9 @@
 import tempfile
 from pathlib import Path
 
-from envrig.errors import EnvrigError
-from envrig.workspaces.environment import failure_of
-from envrig.workspaces.workspace import Workspace
+from envrig.envs.workspaces.environment import failure_of
+from envrig.envs.workspaces.workspace import Workspace
+from envrig.utils.errors import EnvrigError
 
 from . import repository
 from .records import Instance

@@ -5,9 +5,9 @@ import sys
 import tempfile
 from pathlib import Path
 
-from envrig.errors import EnvrigError
-from envrig.masking import masked
-from envrig.workspaces.engine import build, building, image_id, local_id
+from envrig.envs.workspaces.engine import build, building, image_id, local_id
+from envrig.utils.errors import EnvrigError
+from envrig.utils.masking import masked
 
 from .records import Recipe
 from .repository import FOLDER, FORGET_HISTORY

@@ -7,8 +7,8 @@ from typing import Annotated, Any
 import polars as pl
 from pydantic import BaseModel, Field, Json, ValidationError
 
-from envrig.errors import EnvrigError, explain
-from envrig.textfiles import read_json, read_json_lines
+from envrig.utils.errors import EnvrigError, explain
+from envrig.utils.textfiles import read_json, read_json_lines
 
 RECIPES = "local_runs.json"
 _Requirement = Annotated[str, Field(pattern=r"^[A-Za-z0-9][\w.\[\],-]*==[\w.!+-]+$")]

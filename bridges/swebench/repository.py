@@ -2,11 +2,11 @@
 
 import shlex
 
-from envrig.workspaces.environment import must_run
-from envrig.workspaces.workspace import FileTooLargeError, Workspace
+from envrig.envs.workspaces.environment import must_run
+from envrig.envs.workspaces.workspace import FileTooLargeError, Workspace
 
 FOLDER = "/testbed"
-MOST_PATCH_BYTES = 5_000_000
+MAX_PATCH_BYTES = 5_000_000
 PATCH = "/tmp/model.patch"
 
 # Files that were tracked stay so, even where .gitignore covers them.
@@ -43,7 +43,7 @@ def patch_since(workspace: Workspace, commit: str) -> bytes | None:
         patch = workspace.get(PATCH) if workspace.run(command, 300).exit_code == 0 else None
     except FileTooLargeError:
         return None
-    return patch if patch is not None and len(patch) <= MOST_PATCH_BYTES else None
+    return patch if patch is not None and len(patch) <= MAX_PATCH_BYTES else None
 
 
 def apply(workspace: Workspace, patch: bytes) -> bool:

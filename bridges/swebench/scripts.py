@@ -3,7 +3,7 @@
 import re
 import shlex
 
-from envrig.errors import EnvrigError
+from envrig.utils.errors import EnvrigError
 
 from .records import Instance, Recipe
 

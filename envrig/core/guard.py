@@ -16,7 +16,7 @@ from envrig.core.interface import Action, Observation
 from envrig.core.layers import Contract, Wrapper
 from envrig.core.sandbox import retried
 from envrig.core.tool_results import plainly_failed
-from envrig.errors import EnvrigError, LayerError, SandboxError
+from envrig.utils.errors import EnvrigError, LayerError, SandboxError
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 

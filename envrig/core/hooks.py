@@ -9,11 +9,11 @@ from pydantic import BaseModel, ConfigDict, JsonValue, ValidationError
 from envrig.core.interface import Action, Observation
 from envrig.core.plain import require_shallow
 from envrig.core.sandbox import Sandbox
-from envrig.errors import LayerError, explain
-from envrig.texts import encodable
+from envrig.utils.errors import LayerError, explain
+from envrig.utils.texts import encodable
 
 HOOKS = ("filter_action", "modify_transition", "filter_observation")
-MOST_ADDED_CHARACTERS = 100_000
+MAX_ADDED_CHARACTERS = 100_000
 
 
 class _Returned(BaseModel):
@@ -81,8 +81,8 @@ class Hooks:
     def _call(self, hook: str, *given: Any) -> Any:
         returned = self._sandbox.call(hook, *encodable((*given, self._state())))
         require_shallow(returned, f"{self._name}: what {hook} returned", LayerError)
-        if (size := len(repr(returned))) > MOST_ADDED_CHARACTERS and size > len(repr(given)) + MOST_ADDED_CHARACTERS:
-            raise LayerError(f"{self._name}: {hook} added more than {MOST_ADDED_CHARACTERS:,} characters.")
+        if (size := len(repr(returned))) > MAX_ADDED_CHARACTERS and size > len(repr(given)) + MAX_ADDED_CHARACTERS:
+            raise LayerError(f"{self._name}: {hook} added more than {MAX_ADDED_CHARACTERS:,} characters.")
         return returned
 
     def _checked(self, hook: str, shape: type[_Shape], returned: Any) -> _Shape:

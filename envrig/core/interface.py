@@ -11,8 +11,8 @@ from typing import Any, Self
 
 from pydantic import ConfigDict
 
-from envrig.errors import EnvrigError
-from envrig.texts import encodable
+from envrig.utils.errors import EnvrigError
+from envrig.utils.texts import encodable
 
 _CALL = re.compile(r"([\w.-]+)\((.*)\)", re.DOTALL)
 _KEY = re.compile(r"(?:^|\s*,)\s*([\w.-]+)\s*=\s*")

@@ -17,8 +17,8 @@ from pydantic import (
 
 from envrig.core.interface import Action
 from envrig.core.library import ready_code
-from envrig.errors import EnvrigError
-from envrig.textfiles import explain_json, read_text
+from envrig.utils.errors import EnvrigError
+from envrig.utils.textfiles import explain_json, read_text
 
 FORMAT_VERSION = 1
 MAX_FILE_BYTES = 1_000_000

@@ -8,7 +8,7 @@ from typing import Annotated, Any, ClassVar
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, PositiveInt
 
-from envrig.errors import suggest
+from envrig.utils.errors import suggest
 
 
 def _compiles(pattern: str) -> str:

@@ -6,7 +6,7 @@ from contextlib import closing
 from envrig.core.hooks import plain_action
 from envrig.core.records import Episode
 from envrig.core.sandbox import Sandbox, retried
-from envrig.errors import LayerError
+from envrig.utils.errors import LayerError
 
 
 def measured(code: str, episode: Episode) -> float:

@@ -3,19 +3,19 @@
 from pydantic import ConfigDict, JsonValue, TypeAdapter, ValidationError
 
 from envrig.core.interface import Observation
-from envrig.texts import encodable
+from envrig.utils.texts import encodable
 
 _PLAIN: TypeAdapter[JsonValue] = TypeAdapter(JsonValue, config=ConfigDict(allow_inf_nan=False))
-MOST_NESTING = 100  # with the levels of a record around it, still within what its reader takes
+MAX_NESTING = 100  # with the levels of a record around it, still within what its reader takes
 
 
 def require_shallow(value: object, what: str, error: type[Exception] = TypeError) -> None:
     level = [value]
-    for _ in range(MOST_NESTING + 1):
+    for _ in range(MAX_NESTING + 1):
         holders = {id(each): each for each in level if isinstance(each, dict | list | tuple)}.values()
         if not (level := [inner for each in holders for inner in (each.values() if isinstance(each, dict) else each)]):
             return
-    raise error(f"{what} is nested more than {MOST_NESTING} deep, which cannot be stored. Flatten it.")
+    raise error(f"{what} is nested more than {MAX_NESTING} deep, which cannot be stored. Flatten it.")
 
 
 def require_plain(value: object, what: str) -> None:

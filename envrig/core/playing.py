@@ -5,16 +5,16 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
+from envrig.core.calls import Ask, Reply, Request, no_model
 from envrig.core.interface import Environment
-from envrig.core.model import Ask, Reply, Request, no_model
 from envrig.core.records import Ending, Episode
 from envrig.core.session import Session
 from envrig.core.shapes import require_agent, run_agent
 from envrig.core.skill import Skill
 from envrig.core.supervision import Clock, EpisodeOver, Supervisor
 from envrig.core.wrapped import wrap
-from envrig.errors import LayerError, described_fault
-from envrig.identity import seed_from
+from envrig.utils.errors import LayerError, format_exception
+from envrig.utils.identity import seed_from
 
 
 def play(
@@ -51,7 +51,7 @@ def play(
     except KeyboardInterrupt:
         raise
     except BaseException as fault:
-        episode = replace(episode, error=described_fault(), layer_fault=isinstance(fault, LayerError))
+        episode = replace(episode, error=format_exception(), layer_fault=isinstance(fault, LayerError))
     finally:
         wrapped.stop()
     return replace(
@@ -74,7 +74,7 @@ def _let_play(agent: object, session: Session, clock: Clock) -> tuple[Ending, st
     except BaseException as raised:
         if not session.done:
             raise
-        late = None if _is_our_stop(raised) else described_fault()
+        late = None if _is_our_stop(raised) else format_exception()
     if session.fault:
         raise session.fault
     return session.ending or "gave_up", late

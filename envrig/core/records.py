@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from envrig.core.interface import Action, Observation, Verdict
-from envrig.masking import Secrets, has_mask
-from envrig.texts import encodable
+from envrig.utils.masking import Secrets, has_mask
+from envrig.utils.texts import encodable
 
 Outcome = Literal["success", "failure", "error", "unknown"]
 Ending = Literal["done", "steps", "time", "gave_up"]

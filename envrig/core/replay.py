@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from envrig.core.interface import Action, Environment
 from envrig.core.records import Episode, Step, masked_episode, unmasked
-from envrig.errors import described_fault
-from envrig.masking import has_mask
+from envrig.utils.errors import format_exception
+from envrig.utils.masking import has_mask
 
 
 class Replayer:
@@ -36,7 +36,7 @@ class Replayer:
         try:
             return self._replay(episode, actions)
         except Exception:
-            self.fault = described_fault()
+            self.fault = format_exception()
             self._limit = 0  # the environment may be beyond repair, and what was found so far still holds
             return None
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from envrig.core.interface import Verdict
 from envrig.core.sandbox import evaluate
-from envrig.errors import EnvrigError
+from envrig.utils.errors import EnvrigError
 
 
 @dataclass

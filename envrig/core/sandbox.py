@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 import psutil
 from pydantic_monty import Monty, MontyCrashedError, MontyError, MontyRuntimeError, MontySyntaxError, ResourceLimits
 
-from envrig.errors import LayerError, SandboxError
+from envrig.utils.errors import LayerError, SandboxError
 
 _LIMITS: ResourceLimits = {"max_feed_duration_secs": 1.0, "max_memory": 32 << 20, "max_recursion_depth": 100}
 _FROZEN_CLOCK = datetime(2025, 1, 1, tzinfo=UTC)

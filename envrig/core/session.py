@@ -6,8 +6,8 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, Protocol, TypeVar
 
+from envrig.core.calls import Ask, Reply, Request
 from envrig.core.interface import Action, Observation, Tool
-from envrig.core.model import Ask, Reply, Request
 from envrig.core.plain import require_plain
 from envrig.core.records import Ending
 from envrig.core.skill import Skill

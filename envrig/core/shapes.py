@@ -5,7 +5,7 @@ import inspect
 from typing import Any
 
 from envrig.core.session import Session
-from envrig.errors import EnvrigError
+from envrig.utils.errors import EnvrigError
 
 _SHAPES = "a class with act(self, session), a class with play(self, session), or a function of (env, skills)"
 

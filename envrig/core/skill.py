@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from envrig.identity import digest
+from envrig.utils.identity import digest
 
 
 @dataclass(frozen=True, slots=True)

@@ -3,8 +3,8 @@
 from dataclasses import replace
 
 from envrig.core.interface import Environment, Task
-from envrig.errors import EnvrigError
-from envrig.identity import seed_from
+from envrig.utils.errors import EnvrigError
+from envrig.utils.identity import seed_from
 
 DEV = "dev"
 HELD_OUT_SHARE = 0.3

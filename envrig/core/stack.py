@@ -10,7 +10,7 @@ from envrig.core.hooks import Hooks
 from envrig.core.interface import Action, Environment, Observation, Verdict
 from envrig.core.plain import plain_observation, require_plain
 from envrig.core.records import Step, unmasked
-from envrig.identity import seed_from
+from envrig.utils.identity import seed_from
 
 
 class Bare:

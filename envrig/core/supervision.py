@@ -99,6 +99,6 @@ class Supervisor(Clock):
                     wanted[1].set_exception(EpisodeOver())
 
 
-def has_strays() -> bool:
+def has_abandoned_threads() -> bool:
     """Whether an agent that ran out of time is still at work. Only the end of its process can stop it."""
     return any(thread.is_alive() for thread in _abandoned)

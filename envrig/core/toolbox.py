@@ -14,7 +14,7 @@ from pydantic import ConfigDict, Field, PydanticUserError, ValidationError, crea
 from pydantic_core import to_json
 
 from envrig.core.interface import Action, Environment, Observation, Task, Tool
-from envrig.errors import EnvrigError, explain, suggest
+from envrig.utils.errors import EnvrigError, explain, suggest
 
 Method = TypeVar("Method", bound=Callable[..., Any])
 _MARK = "envrig_tool"

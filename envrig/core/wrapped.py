@@ -8,7 +8,7 @@ from envrig.core.interface import Action, Environment, Observation, Task, Tool, 
 from envrig.core.layers import Chain, Contract, Layer, Stage, Wrapper
 from envrig.core.records import Step
 from envrig.core.stack import Bare, Chained, Contracted, Level, Staged
-from envrig.errors import EnvrigError, LayerError, suggest
+from envrig.utils.errors import EnvrigError, LayerError, suggest
 
 
 @dataclass(frozen=True)

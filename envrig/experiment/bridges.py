@@ -9,12 +9,12 @@ from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
 
-from envrig.core.interface import Environment
+from envrig.core import Environment
+from envrig.core.registry import bridge_class, make
 from envrig.experiment import layout
-from envrig.identity import code_version, data_digest, digest, source_digest
 from envrig.method.rows import TaskRow
 from envrig.params import EnvParams
-from envrig.plugins import bridge_class, make
+from envrig.utils.identity import code_version, data_digest, digest, source_digest
 
 
 def data_path(env: EnvParams) -> Path | None:

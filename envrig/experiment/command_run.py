@@ -6,25 +6,25 @@ from contextlib import closing, contextmanager
 from dataclasses import replace
 from pathlib import Path
 
-from envrig.core.model import Call
+from envrig.core.calls import Call
 from envrig.experiment import layout
 from envrig.experiment.journal_files import (
     commit_files_if_free,
-    file_the_rest,
+    export_unsaved,
     filed_calls,
     filed_entries,
     open_journal,
 )
 from envrig.experiment.setup import Setup
-from envrig.identity import digest
 from envrig.method.rows import CallRow, EpisodeRow
-from envrig.running.journal import Journal
-from envrig.running.progress import Progress
-from envrig.running.runner import Runner
-from envrig.store.build import add_to_store
-from envrig.store.parquet import write_rows
-from envrig.store.replacing import require_replaceable
-from envrig.store.steps import StepRow, step_rows
+from envrig.method.steps import StepRow, step_rows
+from envrig.results.store.build import add_to_store
+from envrig.results.store.replacing import require_replaceable
+from envrig.runner.journal import Journal
+from envrig.runner.progress import Progress
+from envrig.runner.runner import Runner
+from envrig.utils.identity import digest
+from envrig.utils.parquet import write_rows
 
 
 @contextmanager
@@ -79,5 +79,5 @@ def _file(journal: Journal, name: str, episodes: Sequence[EpisodeRow], calls: Se
         if store.is_file():
             add_to_store(store, {kind: [file] for kind, file in files.items()})
     if in_experiment:
-        file_the_rest(journal)
+        export_unsaved(journal)
         commit_files_if_free()

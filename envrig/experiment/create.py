@@ -5,12 +5,12 @@ import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from envrig.errors import EnvrigError
 from envrig.experiment import layout
 from envrig.experiment.params_file import set_params
 from envrig.experiment.presets import Preset
-from envrig.experiment.tools import DVC, call
-from envrig.llm.templates import built_in_prompts
+from envrig.experiment.shell import DVC, call
+from envrig.models.templates import built_in_prompts
+from envrig.utils.errors import EnvrigError
 
 # Each template, and the name that it gets. Packaging tools drop files whose names start with a dot.
 _FILES = {name: name for name in ("dvc.yaml", "params.yaml", "prefect.yaml", "prefect.toml")} | {

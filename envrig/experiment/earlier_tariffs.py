@@ -8,17 +8,17 @@ from pydantic import ValidationError
 from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
 
-from envrig.errors import EnvrigError
 from envrig.experiment import layout
 from envrig.experiment.runs import saved_runs
+from envrig.experiment.shell import call
 from envrig.experiment.tariffs import tariffs
-from envrig.experiment.tools import call
-from envrig.llm.endpoints import OPENAI
+from envrig.models.endpoints import OPENAI
 from envrig.params import ModelParams
-from envrig.running.budget import Tariff
+from envrig.runner.budget import Endpoint
+from envrig.utils.errors import EnvrigError
 
 
-def earlier_tariffs() -> Iterator[tuple[str, Tariff]]:
+def earlier_tariffs() -> Iterator[tuple[str, Endpoint]]:
     """The best evidence for calls of format 1, which kept no endpoint or cost: kept runs first, and the latest first.
 
     The present params come last, since they may name another server by now.

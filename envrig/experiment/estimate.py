@@ -6,19 +6,16 @@ from dataclasses import dataclass, field, replace
 from itertools import accumulate
 from statistics import fmean
 
-from envrig.casting import Role
-from envrig.core.interface import Environment
-from envrig.core.model import Reply, Request
-from envrig.core.playing import play
-from envrig.core.session import Session
-from envrig.core.skill import Skill
-from envrig.errors import EnvrigError
+from envrig.core import Environment, Session, Skill, play
+from envrig.core.calls import Reply, Request
 from envrig.experiment.tariffs import tariffs
-from envrig.llm.sizes import tokens_in
-from envrig.method.clustering import MAX_CLUSTERS
+from envrig.method.cluster import MAX_CLUSTERS
+from envrig.method.roles import Role
 from envrig.method.rows import TaskRow
 from envrig.params import Params
-from envrig.running.budget import Spent
+from envrig.runner.budget import Spent
+from envrig.utils.errors import EnvrigError
+from envrig.utils.sizes import tokens_in
 
 _TYPICAL_SKILL = Skill("x" * 50, "x" * 120, "x" * 250)
 _TOKENS_PER_STEP_SHOWN = 80

@@ -7,12 +7,12 @@ from envrig.experiment import layout
 from envrig.experiment.estimate import HIGH, LOW, Case, Estimator, Work
 from envrig.experiment.journal_files import open_journal
 from envrig.experiment.setup import Setup
-from envrig.method.selection import scored_tasks
-from envrig.running.budget import Spent
-from envrig.stats import MIN_TASKS
-from envrig.store.formats import plain_table, wide_console
+from envrig.method.stats import MIN_TASKS
+from envrig.method.tasks import scored_tasks
+from envrig.results.tables import plain_table, wide_console
+from envrig.runner.budget import Spent
 
-_FEWEST_TO_TRAIN = 5
+_MIN_TO_TRAIN = 5
 
 
 def print_forecast(setup: Setup) -> None:
@@ -66,7 +66,7 @@ def print_forecast(setup: Setup) -> None:
         line = f"{name}, the budget fits env.train_tasks={fit[0]} and env.eval_tasks={fit[1]}." if fit else ""
         if fit is None:
             line = f"{name}, the budget fits no run at all. Warning: it would stop before any result."
-        elif fit[0] < _FEWEST_TO_TRAIN or fit[1] < MIN_TASKS:
+        elif fit[0] < _MIN_TO_TRAIN or fit[1] < MIN_TASKS:
             line += " Warning: so few tasks would leave no result that can be told from noise."
         console.print(line)
 

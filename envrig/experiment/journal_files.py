@@ -9,15 +9,15 @@ from typing import ClassVar
 
 import polars as pl
 
-from envrig.errors import EnvrigError
 from envrig.experiment import layout
 from envrig.experiment.earlier_tariffs import earlier_tariffs
-from envrig.experiment.recovery import if_free
-from envrig.experiment.tools import DVC, call
-from envrig.identity import digest
+from envrig.experiment.locking import if_free
+from envrig.experiment.shell import DVC, call
 from envrig.method.rows import CallRow, EpisodeRow
-from envrig.running.journal import Journal
-from envrig.store.parquet import read_rows, scan, write_rows
+from envrig.runner.journal import Journal
+from envrig.utils.errors import EnvrigError
+from envrig.utils.identity import digest
+from envrig.utils.parquet import read_rows, scan, write_rows
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,7 @@ def filed_calls() -> set[tuple[str, str]]:
     return {row for path in _files(CallRow.FILE) for row in scan(path).select("call_id", endpoint).collect().rows()}
 
 
-def file_the_rest(journal: Journal, only_with_calls: bool = False) -> bool:
+def export_unsaved(journal: Journal, only_with_calls: bool = False) -> bool:
     """Write what no output holds, as after a stopped run or a change of params. Returns whether there was any."""
     calls = [journal.get_call(*key) for key in sorted(set(journal.call_keys()) - filed_calls())]
     keys = [] if only_with_calls and not calls else sorted(set(journal.keys()) - filed_entries())
@@ -68,14 +68,14 @@ def file_the_rest(journal: Journal, only_with_calls: bool = False) -> bool:
 
 
 @contextmanager
-def filing_the_rest() -> Iterator[None]:
+def exporting_unsaved() -> Iterator[None]:
     """Around a run, which may stop halfway or leave earlier replies out of its outputs."""
     try:
         yield
     finally:
         # A fault here must not hide the run's own, and the next run files the same.
         with suppress(EnvrigError, OSError), open_journal() as journal:
-            if file_the_rest(journal, only_with_calls=True):
+            if export_unsaved(journal, only_with_calls=True):
                 commit_files()
 
 

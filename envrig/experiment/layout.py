@@ -4,7 +4,7 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from envrig.errors import EnvrigError
+from envrig.utils.errors import EnvrigError
 
 PARAMS = Path("params.yaml")
 PIPELINE = Path("dvc.yaml")

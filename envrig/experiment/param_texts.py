@@ -6,8 +6,8 @@ from typing import Any
 
 from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 
-from envrig.errors import EnvrigError
 from envrig.experiment.param_types import is_text, item_type, key_type, value_type
+from envrig.utils.errors import EnvrigError
 
 _IN_CURLY_QUOTES = re.compile(
     "[\u2018\u201a][^\u2018]*[\u2018\u2019]|[\u201c\u201d\u201e][^\u201c\u201d]*[\u201c\u201d]"

@@ -10,9 +10,9 @@ from typing import Annotated, Any, Literal, Union, get_args, get_origin, get_typ
 
 from pydantic import BaseModel
 
-from envrig.errors import EnvrigError
+from envrig.core.registry import bridge_class
 from envrig.params import EnvParams, LlmParams
-from envrig.plugins import bridge_class
+from envrig.utils.errors import EnvrigError
 
 
 def is_text(kind: Any) -> bool:

@@ -12,11 +12,11 @@ from ruamel.yaml.error import YAMLError
 from ruamel.yaml.representer import RoundTripRepresenter
 from ruamel.yaml.scalarstring import DoubleQuotedScalarString
 
-from envrig.errors import EnvrigError
 from envrig.experiment.param_texts import refuse_curly_quotes, with_texts_quoted
 from envrig.experiment.param_types import is_text, key_type, takes_list, value_type
 from envrig.params import Params
-from envrig.textfiles import lookalike_hint, read_text, write_whole
+from envrig.utils.errors import EnvrigError
+from envrig.utils.textfiles import lookalike_hint, read_text, write_whole
 
 MAX_FILE_BYTES = 100_000
 _QUOTED_OR_BLOCK = re.compile(r""""([^"\\]|\\.)*"|'([^']|'')*'|[|>][-+]?\n.*""", re.DOTALL)
@@ -46,7 +46,7 @@ def set_params(
     write_whole(path, text)
 
 
-def params_for_now(path: Path, settings: Sequence[str], bridge: str | None = None) -> Params:
+def params_with_overrides(path: Path, settings: Sequence[str], bridge: str | None = None) -> Params:
     """The params with these settings, which are not written. The file counts if it is there and has that bridge."""
     text = read_text(path, MAX_FILE_BYTES) if path.is_file() else "env: {}"
     if bridge:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from envrig.errors import EnvrigError, suggest
+from envrig.utils.errors import EnvrigError, suggest
 
 
 @dataclass(frozen=True)

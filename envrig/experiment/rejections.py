@@ -8,13 +8,13 @@ from collections.abc import Collection, Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from envrig.core.skill import Skill
-from envrig.errors import EnvrigError
+from envrig.core import Skill
 from envrig.experiment import layout
 from envrig.experiment.reviews import add_reviews, barred_episodes, load_reviews
 from envrig.experiment.runs import fetch_store, saved_runs
 from envrig.method.rows import EpisodeRow
-from envrig.store.banks import read_bank
+from envrig.results.banks.bank import read_bank
+from envrig.utils.errors import EnvrigError
 
 _EPISODES = "SELECT wrapper_id, episode_id FROM episodes WHERE list_contains(?::VARCHAR[], wrapper_id)"
 
@@ -38,7 +38,7 @@ def episodes_of(wrapper_ids: Collection[str]) -> dict[str, tuple[str, ...]]:
         return {}
     import polars as pl  # only here, since every stage reads the start banks
 
-    from envrig.store.parquet import scan
+    from envrig.utils.parquet import scan
 
     pairs = _in_store(layout.home() / layout.STORE, wrapper_ids)
     under = [layout.home() / folder for folder in (layout.DATA, layout.LATER_ROUNDS)]
@@ -78,7 +78,7 @@ def read_start_banks(folders: Mapping[int, str]) -> dict[int, dict[str, Skill]]:
 
 
 def _in_store(path: Path, wrapper_ids: Collection[str]) -> list[tuple[str, str]]:
-    from envrig.store.query import open_store
+    from envrig.results.store.query import open_store
 
     if not path.is_file():
         return []

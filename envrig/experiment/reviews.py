@@ -6,7 +6,7 @@ from typing import Literal
 
 from pydantic import BaseModel, ConfigDict
 
-from envrig.textfiles import read_versioned, write_whole
+from envrig.utils.textfiles import read_versioned, write_whole
 
 FORMAT_VERSION = 2
 

@@ -11,10 +11,10 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
-from envrig.errors import EnvrigError, suggest
 from envrig.experiment import layout
-from envrig.experiment.recovery import RUN_PID, params_held_still
-from envrig.experiment.tools import DVC, call, tool_environment
+from envrig.experiment.locking import RUN_PID, require_stable_params
+from envrig.experiment.shell import DVC, call, tool_environment
+from envrig.utils.errors import EnvrigError, suggest
 
 # Set for the stages when the caller prints the report itself.
 QUIET_REPORT = "ENVRIG_QUIET_REPORT"
@@ -26,7 +26,7 @@ _LOCK = Path("dvc.lock")
 def reproduce() -> None:
     """`dvc repro`, with all that it prints sent to stderr."""
     variables = tool_environment() | {QUIET_REPORT: "1", RUN_PID: str(os.getpid())}
-    with params_held_still(), subprocess.Popen([*DVC, "repro"], env=variables, stdout=sys.__stderr__) as dvc:
+    with require_stable_params(), subprocess.Popen([*DVC, "repro"], env=variables, stdout=sys.__stderr__) as dvc:
         try:
             dvc.wait()
         except KeyboardInterrupt:

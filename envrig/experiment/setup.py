@@ -10,42 +10,40 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, get_args
 
-from envrig.casting import Role, RoleName
-from envrig.core.interface import Environment
-from envrig.core.skill import Skill
-from envrig.core.wrapped import wrap
-from envrig.embedding import Embed, Embedder
-from envrig.errors import EnvrigError, require_extra
+from envrig.core import Environment, Skill, wrap
 from envrig.experiment import layout
 from envrig.experiment.bridges import bridge_version, data_path, factory, own_files, versioned
 from envrig.experiment.journal_files import open_journal
 from envrig.experiment.rejections import read_start_banks
 from envrig.experiment.tariffs import tariffs
-from envrig.identity import digest, source_digest
-from envrig.llm.chat import Voice
-from envrig.llm.endpoints import first_address
-from envrig.llm.templates import load_prompts
-from envrig.masking import learn_secrets, masked
-from envrig.method.rollouts import Player
+from envrig.method.embedding import Embed, Embedder
+from envrig.method.objectives.band import Band
+from envrig.method.objectives.signal import Signal
+from envrig.method.objectives.trial import Objective
+from envrig.method.objectives.weakness import Weakness
+from envrig.method.protocols import Link
+from envrig.method.roles import Role, RoleName
+from envrig.method.rollouts import RolloutConfig
 from envrig.method.rows import TaskRow
 from envrig.method.screening import screen_tasks
-from envrig.method.selection import select_tasks, training_sample
-from envrig.method.trial import Objective
-from envrig.objectives.band import Band
-from envrig.objectives.signal import Signal
-from envrig.objectives.weakness import Weakness
+from envrig.method.tasks import select_tasks, training_sample
+from envrig.models.chat import ModelConfig
+from envrig.models.endpoints import first_address
+from envrig.models.templates import load_prompts
 from envrig.params import EnvParams, LlmParams, Params
-from envrig.roles import Link
-from envrig.running.budget import Budget, Tariff
-from envrig.running.inputs import Inputs, Revision, current_revision
-from envrig.running.jobs import Job
-from envrig.running.journal import Journal
-from envrig.running.local_files import LocalFiles
-from envrig.running.process import Executor, LocalExecutor
-from envrig.running.progress import Progress
-from envrig.running.runner import Runner
-from envrig.running.switchboard import ModelAccess
-from envrig.running.watching import env_reader
+from envrig.runner.budget import Budget, Endpoint
+from envrig.runner.file_audit import env_reader
+from envrig.runner.gateway import ModelAccess
+from envrig.runner.inputs import Inputs, Revision, current_revision
+from envrig.runner.jobs import Job
+from envrig.runner.journal import Journal
+from envrig.runner.local_files import LocalFiles
+from envrig.runner.process import Executor, LocalExecutor
+from envrig.runner.progress import Progress
+from envrig.runner.runner import Runner
+from envrig.utils.errors import EnvrigError, require_extra
+from envrig.utils.identity import digest, source_digest
+from envrig.utils.masking import learn_secrets, masked
 
 # Where an agent of the user's most likely calls its model.
 _ADDRESS_VARIABLES = ("OPENAI_BASE_URL", "ANTHROPIC_BASE_URL")
@@ -103,7 +101,7 @@ class Setup:
         return models
 
     @cached_property
-    def tariffs(self) -> dict[str, Tariff]:
+    def tariffs(self) -> dict[str, Endpoint]:
         return tariffs(self.params)
 
     @cached_property
@@ -128,7 +126,7 @@ class Setup:
             role = Role(name, self._kind(name), self._voice(name))
             addresses = (os.environ.get(variable, "").rstrip("/") for variable in _ADDRESS_VARIABLES if role.is_own)
             own = [first_address(self.params.llm_for(name), address) for address in addresses]
-            endpoint = self.tariffs.get(name, Tariff()).endpoint
+            endpoint = self.tariffs.get(name, Endpoint()).endpoint
             roles[name] = replace(role, context=digest(endpoint, own, self.revisions[name].id))
         return roles | {"agent": replace(roles["agent"], command=self._command, revision=self.params.agent.version)}
 
@@ -138,7 +136,7 @@ class Setup:
         return f"{self.params.env.bridge} {self._env_version(env_reader())}"
 
     @cached_property
-    def player(self) -> Player:
+    def rollout_config(self) -> RolloutConfig:
         agent = self.roles["agent"]
         version = digest(agent.version, agent.context, self.verifier, source_digest("envrig.core"))
         others = {
@@ -146,7 +144,7 @@ class Setup:
             for name in self.params.other_envs
         }
         max_seconds = self.params.agent.max_seconds if agent.is_own else None
-        return Player(agent, self.params.env.max_steps, version, max_seconds, others)
+        return RolloutConfig(agent, self.params.env.max_steps, version, max_seconds, others)
 
     @cached_property
     def embed(self) -> Embed:
@@ -170,21 +168,30 @@ class Setup:
         if "agent" in roles and self.roles["agent"].is_own:
             at_once = params.agent.concurrency * params.workers
         access = self.model_access() if roles else None
-        lanes = math.ceil(at_once / params.workers)
+        threads_per_worker = math.ceil(at_once / params.workers)
         others = self.make_others if roles else {}
         if roles:
             journal.set_missing_costs(self.tariffs.items())
         executor, timeout = self._executor(roles), params.env.timeout
         inputs = Inputs(journal, self.revisions, self.local)
         return Runner(
-            self.make_env, journal, params.workers, lanes, access, progress, timeout, others, executor, inputs
+            self.make_env,
+            journal,
+            params.workers,
+            threads_per_worker,
+            access,
+            progress,
+            timeout,
+            others,
+            executor,
+            inputs,
         )
 
     def _executor(self, roles: Collection[str]) -> Executor:
         if self.params.executor == "local":
             return LocalExecutor()
         require_extra("dask", "executor: dask", "distributed")
-        from envrig.running.cluster import DaskExecutor
+        from envrig.runner.dask_executor import DaskExecutor
 
         envs = [(env, data_path(env)) for env in self._envs.values()]
         find_versions = partial(_versions, envs, [self.roles[role] for role in roles])
@@ -213,13 +220,13 @@ class Setup:
     def screened(self, rows: list[TaskRow]) -> list[TaskRow]:
         """With the version of each task's data, and with the reason where one is broken."""
         with open_journal() as journal:
-            checks = digest(self.verifier, source_digest("envrig.checking"))
+            checks = digest(self.verifier, source_digest("envrig.envs.checks"))
             return screen_tasks(partial(self.run_afresh, journal), versioned(rows, self.params.env), checks)
 
     def model_access(self) -> ModelAccess:
         if not self.models:
             return ModelAccess(budget=self.budget, tariffs=self.tariffs)
-        from envrig.llm.client import Models  # half a second of imports, which an offline run is spared
+        from envrig.models.client import Models  # half a second of imports, which an offline run is spared
 
         return ModelAccess(Models(self.models), self.params.llm.concurrency, self.budget, self.tariffs)
 
@@ -237,13 +244,13 @@ class Setup:
     def _kind(self, role: str) -> str:
         return str(getattr(self.params, role).kind)
 
-    def _voice(self, role: str) -> Voice | None:
+    def _voice(self, role: str) -> ModelConfig | None:
         if role not in self.models:
             return None
         llm = self.models[role]
         sampling = {key: value for key, value in llm.sampling.items() if value is not None}
         prompts = load_prompts(role, layout.PROMPTS)
-        return Voice(role, llm.model, sampling, llm.send_seed, llm.context_tokens, llm.tool_format, prompts)
+        return ModelConfig(role, llm.model, sampling, llm.send_seed, llm.context_tokens, llm.tool_format, prompts)
 
 
 def _versions(envs: Sequence[tuple[EnvParams, Path | None]], roles: Sequence[Role]) -> dict[str, str]:

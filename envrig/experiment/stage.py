@@ -11,26 +11,26 @@ from typing import Any, ClassVar, Protocol, Self, TypeVar
 
 import polars as pl
 
-from envrig.core.interface import Task
-from envrig.errors import exit_on_error
+from envrig.core import Task
 from envrig.experiment import layout
 from envrig.experiment.journal_files import open_journal, write_entries
+from envrig.experiment.locking import exit_with_parent
 from envrig.experiment.params_file import load_params
-from envrig.experiment.recovery import end_with_the_run
 from envrig.experiment.setup import Setup
-from envrig.identity import digest, source_digest
-from envrig.masking import masked_settings
-from envrig.method.mining import bank_of
+from envrig.method.mine import bank_of
 from envrig.method.retrieval import skills_by_task
-from envrig.method.rollouts import Learner
+from envrig.method.rollouts import ArmAgent
 from envrig.method.rows import CallRow, EpisodeRow, Round, SampleRow, SkillRow, TaskRow
+from envrig.method.steps import StepRow, step_rows
 from envrig.params import Arm, Params
-from envrig.running.inputs import edited_in_mid_run, journal_keys
-from envrig.running.progress import Progress
-from envrig.running.runner import Runner
-from envrig.store.parquet import read_rows, scan, write_rows
-from envrig.store.steps import StepRow, step_rows
-from envrig.textfiles import read_text
+from envrig.runner.inputs import edited_in_mid_run, journal_keys
+from envrig.runner.progress import Progress
+from envrig.runner.runner import Runner
+from envrig.utils.errors import exit_on_error
+from envrig.utils.identity import digest, source_digest
+from envrig.utils.masking import masked_settings
+from envrig.utils.parquet import read_rows, scan, write_rows
+from envrig.utils.textfiles import read_text
 
 _ROLES_AT_WORK = {
     "baseline": ["agent"],
@@ -78,7 +78,11 @@ class StageRun(Setup):
     def stamp_of(self, name: str) -> str:
         """A role's version, and on a second line its context."""
         role = self.roles[name]
-        limit = f" within {self.player.max_seconds:g} s" if name == "agent" and self.player.max_seconds else ""
+        limit = (
+            f" within {self.rollout_config.max_seconds:g} s"
+            if name == "agent" and self.rollout_config.max_seconds
+            else ""
+        )
         return f"{role.voice.model if role.voice else role.kind} {role.version}{limit}\n{role.context}\n"
 
     @property
@@ -122,10 +126,10 @@ class StageRun(Setup):
             return bank_of(self.start_banks[at.number], self.embed)
         return self.bank(Round(at.seed, at.number - 1), arm) if at.number > 1 else []
 
-    def learner(self, at: Round, arm: Arm, tasks: Sequence[Task]) -> Learner:
+    def agent(self, at: Round, arm: Arm, tasks: Sequence[Task]) -> ArmAgent:
         """The arm's agent as it enters the round."""
         skills = skills_by_task(self.bank_before(at, arm), tasks, self.embed, self.params.retrieval)
-        return Learner(self.player, at, arm, skills, {task.id: digest(task) for task in tasks})
+        return ArmAgent(self.rollout_config, at, arm, skills, {task.id: digest(task) for task in tasks})
 
     def for_each_round(self, work: Callable[[Runner, Round], None]) -> None:
         """Do the stage's work on the one runner, and file the model calls that each round rested on."""
@@ -194,7 +198,7 @@ def remove_other_rounds(folder: Path, rounds: Sequence[Round]) -> None:
 
 def run_stage(name: str, work: Callable[[StageRun], None]) -> None:
     with exit_on_error():
-        end_with_the_run()
+        exit_with_parent()
         layout.require_experiment()
         run = StageRun(name, load_params(layout.PARAMS))
         if name != "tasks":

@@ -2,23 +2,23 @@
 
 from typing import get_args
 
-from envrig.casting import RoleName
-from envrig.core.model import OWN_MODEL
-from envrig.llm.endpoints import address_of, first_address
+from envrig.core.calls import OWN_MODEL
+from envrig.method.roles import RoleName
+from envrig.models.endpoints import address_of, first_address
 from envrig.params import LlmParams, ModelParams
-from envrig.running.budget import Price, Tariff
+from envrig.runner.budget import Endpoint, Price
 
 
-def tariffs(params: ModelParams, default_address: str = "") -> dict[str, Tariff]:
+def tariffs(params: ModelParams, default_address: str = "") -> dict[str, Endpoint]:
     """Those of the roles whose calls are counted."""
     found = {}
     for role in get_args(RoleName):
         kind, llm = getattr(params, role).kind, params.llm_for(role)
         if kind == "llm":
             address = llm.base_url.rstrip("/") or default_address or address_of(llm)
-            found[role] = Tariff(llm.model, first_address(llm, address), _price(llm))
+            found[role] = Endpoint(llm.model, first_address(llm, address), _price(llm))
         elif role == "agent" and kind != "offline":
-            found[role] = Tariff(OWN_MODEL, price=_price(llm))
+            found[role] = Endpoint(OWN_MODEL, price=_price(llm))
     return found
 
 

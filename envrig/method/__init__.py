@@ -1,1 +1,1 @@
-"""The steps of an experiment, as functions of one seed and round."""
+"""One module per stage, named like it, and the roles and objectives that they use."""

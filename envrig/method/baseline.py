@@ -2,14 +2,14 @@
 
 from collections.abc import Sequence
 
-from envrig.core.interface import Task
-from envrig.method.rollouts import Learner, graded_by_task, require_some_graded
+from envrig.core import Task
+from envrig.method.rollouts import ArmAgent, graded_by_task, require_some_graded
 from envrig.method.rows import EpisodeRow
-from envrig.running.runner import Runner
+from envrig.runner.runner import Runner
 
 
-def play_baseline(runner: Runner, learner: Learner, tasks: Sequence[Task], rollouts: int) -> list[EpisodeRow]:
-    rows = runner.run([learner.rollout("baseline", task, index) for task in tasks for index in range(rollouts)])
+def play_baseline(runner: Runner, agent: ArmAgent, tasks: Sequence[Task], rollouts: int) -> list[EpisodeRow]:
+    rows = runner.run([agent.rollout("baseline", task, index) for task in tasks for index in range(rollouts)])
     require_some_graded(rows)
     return rows
 

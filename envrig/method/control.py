@@ -5,12 +5,12 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from statistics import fmean
 
-from envrig.core.interface import Environment, Task
-from envrig.identity import digest, seed_from
-from envrig.method.rollouts import Learner
+from envrig.core import Environment, Task
+from envrig.method.rollouts import ArmAgent
 from envrig.method.rows import EpisodeRow, Round
-from envrig.running.jobs import Plan
-from envrig.running.runner import Runner
+from envrig.runner.jobs import Plan
+from envrig.runner.runner import Runner
+from envrig.utils.identity import digest, seed_from
 
 
 def generated_tasks(env: Environment, at: Round, count: int) -> list[Task]:
@@ -20,7 +20,7 @@ def generated_tasks(env: Environment, at: Round, count: int) -> list[Task]:
 
 def play_control(
     runner: Runner,
-    learner: Learner,
+    agent: ArmAgent,
     tasks: Sequence[Task],
     baseline: Sequence[EpisodeRow],
     budget: int,
@@ -33,7 +33,7 @@ def play_control(
     graded = [row for row in baseline if row.record.graded]
     # A task that only ever broke would swallow the budget. The shuffle keeps a last, partial turn from any bias.
     broken = {row.task_id for row in baseline} - {row.task_id for row in graded}
-    tasks = sorted((t for t in tasks if t.id not in broken), key=lambda task: digest(learner.round.seed, task.id))
+    tasks = sorted((t for t in tasks if t.id not in broken), key=lambda task: digest(agent.round.seed, task.id))
     solved = {row.task_id for row in graded if row.record.won}
     typical = max(fmean(map(cost, graded)), 1)
     played: Counter[str] = Counter()
@@ -42,7 +42,7 @@ def play_control(
     def spend_on(task: Task, share: float) -> Plan[int]:
         hunting, spent = task.id not in solved, 0
         while True:
-            [row] = yield [learner.rollout("control", task, played[task.id])]
+            [row] = yield [agent.rollout("control", task, played[task.id])]
             played[task.id] += 1
             rows.append(row)
             spent += cost(row) or math.ceil(typical)  # one that tells no cost must not be free, or this would never end

@@ -5,12 +5,11 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from envrig.core.interface import Task
-from envrig.core.skill import Skill
-from envrig.embedding import Embed, Vectors
-from envrig.identity import digest
+from envrig.core import Skill, Task
+from envrig.method.embedding import Embed, Vectors
 from envrig.method.rows import SkillRow
 from envrig.params import RetrievalParams
+from envrig.utils.identity import digest
 
 _MMR_RELEVANCE = 0.5
 

@@ -6,27 +6,23 @@ from dataclasses import dataclass, field, replace
 
 from pydantic import TypeAdapter
 
-from envrig.casting import Role
-from envrig.core.interface import Environment, Task
-from envrig.core.layers import Chain, Layer
-from envrig.core.model import Ask
-from envrig.core.playing import play
-from envrig.core.records import Episode, masked_episode
-from envrig.core.skill import Skill
-from envrig.core.wrapped import wrap
-from envrig.errors import EnvrigError
-from envrig.identity import digest, seed_from
+from envrig.core import Chain, Environment, Episode, Layer, Skill, Task, play, wrap
+from envrig.core.calls import Ask
+from envrig.core.records import masked_episode
+from envrig.method.roles import Role
 from envrig.method.rows import EpisodeRow, Round, episode_row
 from envrig.params import Arm
-from envrig.running.inputs import edited_in_mid_run
-from envrig.running.jobs import Job
-from envrig.running.journal import Journal
+from envrig.runner.inputs import edited_in_mid_run
+from envrig.runner.jobs import Job
+from envrig.runner.journal import Journal
+from envrig.utils.errors import EnvrigError
+from envrig.utils.identity import digest, seed_from
 
 _EPISODE = TypeAdapter(Episode)
 
 
 @dataclass(frozen=True)
-class Player:
+class RolloutConfig:
     """What all rollouts of an experiment share. `version` covers the agent, the bridge and the code of the layers."""
 
     agent: Role
@@ -41,7 +37,7 @@ class Player:
 
 @dataclass(frozen=True)
 class Rollout(Job[EpisodeRow]):
-    player: Player
+    rollout_config: RolloutConfig
     stage: str
     round: Round
     task: Task
@@ -66,34 +62,34 @@ class Rollout(Job[EpisodeRow]):
     @property
     def _key(self) -> str:
         skills = [skill.fingerprint for skill in self.skills.values()]
-        limits = self.player.max_steps, self.player.max_seconds
-        version = self.player.version_under(self.layers)
+        limits = self.rollout_config.max_steps, self.rollout_config.max_seconds
+        version = self.rollout_config.version_under(self.layers)
         return digest("episode", self.id, self.task.goal, self.task.version, limits, version, skills)
 
     def run(self, env: Environment, ask: Ask) -> EpisodeRow:
         if env.task(self.task.id).version not in ("", self.task.version):
             raise edited_in_mid_run(f"the data of {self.task.id}")
         episode = play(
-            self.player.agent.build(),
+            self.rollout_config.agent.build(),
             wrap(env, *self.layers),
             self.task.id,
-            max_steps=self.player.max_steps,
-            max_seconds=self.player.max_seconds,
+            max_steps=self.rollout_config.max_steps,
+            max_seconds=self.rollout_config.max_seconds,
             skills=list(self.skills.values()),
             seed=seed_from(self._draw),
-            ask=lambda request: ask(replace(request, revision=self.player.agent.revision)),
+            ask=lambda request: ask(replace(request, revision=self.rollout_config.agent.revision)),
         )
         return self._row(replace(masked_episode(episode), id=self.id))
 
     @property
-    def pays_itself(self) -> bool:
-        return self.player.agent.is_own
+    def is_unmetered(self) -> bool:
+        return self.rollout_config.agent.is_own
 
     def recall(self, journal: Journal) -> EpisodeRow | None:
         kept = journal.get(self._key)
         return self._row(_EPISODE.validate_json(kept)) if kept else None
 
-    def remember(self, journal: Journal, result: EpisodeRow) -> None:
+    def save(self, journal: Journal, result: EpisodeRow) -> None:
         if not result.retry:
             journal.put(result.key, _EPISODE.dump_json(result.record, exclude_defaults=True).decode())
 
@@ -122,22 +118,24 @@ class Rollout(Job[EpisodeRow]):
 
 
 @dataclass(frozen=True)
-class Learner:
+class ArmAgent:
     """An arm's agent in one round, with the skills that it retrieves for each task. No arm means all arms."""
 
-    player: Player
+    rollout_config: RolloutConfig
     round: Round
     arm: Arm | None = None
     skills: Mapping[str, dict[str, Skill]] = field(default_factory=dict)
     task_versions: Mapping[str, str] = field(default_factory=dict)  # of the tasks that Chains may name
 
-    def player_under(self, layers: Sequence[Layer]) -> Player:
+    def config_under(self, layers: Sequence[Layer]) -> RolloutConfig:
         """Its version covers the tasks that these layers chain from the same environment."""
         chained = [self.task_versions.get(each.task_id) for each in layers if isinstance(each, Chain) and not each.env]
-        return replace(self.player, others={**self.player.others, "": digest(chained)})
+        return replace(self.rollout_config, others={**self.rollout_config.others, "": digest(chained)})
 
     def rollout(self, stage: str, task: Task, index: int = 0) -> Rollout:
-        return Rollout(self.player, stage, self.round, task, index, self.arm, skills=self.skills.get(task.id, {}))
+        return Rollout(
+            self.rollout_config, stage, self.round, task, index, self.arm, skills=self.skills.get(task.id, {})
+        )
 
 
 def graded_by_task(rows: Iterable[EpisodeRow]) -> defaultdict[str, list[Episode]]:

@@ -4,14 +4,11 @@ import json
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Literal, Self
 
-from envrig.core.interface import Task
-from envrig.core.layers import Layer, Wrapper
-from envrig.core.model import Call
-from envrig.core.records import Ending, Episode, Outcome
-from envrig.core.skill import Skill
-from envrig.masking import masked
+from envrig.core import Ending, Episode, Layer, Outcome, Skill, Task, Wrapper
+from envrig.core.calls import Call
+from envrig.method.protocols import Diagnosis, Direction, Ruling
 from envrig.params import Arm
-from envrig.roles import Diagnosis, Direction, Ruling
+from envrig.utils.masking import masked
 
 TaskRole = Literal["training", "dev", "held-out", "generated"]
 Status = Literal["untried", "accepted", "rejected", "refused", "imported", "flagged"]

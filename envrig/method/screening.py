@@ -3,15 +3,15 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from envrig.checking.checks import SAMPLE
-from envrig.checking.conformance import RunAfresh
-from envrig.checking.jobs import Check, Screening
-from envrig.errors import EnvrigError
+from envrig.envs.checks.conformance import RunAfresh
+from envrig.envs.checks.jobs import Check, ScreenTaskJob
+from envrig.envs.checks.rules import SAMPLE
 from envrig.method.rows import TaskRow
+from envrig.utils.errors import EnvrigError
 
 
 def screen_tasks(run: RunAfresh, rows: Sequence[TaskRow], verifier: str) -> list[TaskRow]:
-    jobs = [Screening(row.task, verifier) for row in rows]
+    jobs = [ScreenTaskJob(row.task, verifier) for row in rows]
     found = run(jobs)
     if any(soundness.error for soundness in found):
         found = run(jobs)  # so that a passing fault costs no task; the others come from the journal

@@ -4,8 +4,8 @@ import argparse
 import threading
 from contextlib import suppress
 
-from envrig.errors import exit_on_error
 from envrig.testing.endpoint import ScriptedEndpoint
+from envrig.utils.errors import exit_on_error
 
 parser = argparse.ArgumentParser(prog="python -m envrig.testing", description=__doc__)
 parser.add_argument("--port", type=int, default=8765, help="0 picks a free one")

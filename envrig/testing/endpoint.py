@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any, Self
 
-from envrig.core.model import SCRIPTED_MODEL
+from envrig.core.calls import SCRIPTED_MODEL
 from envrig.testing.script import play_every_role
 
 

@@ -5,7 +5,7 @@ import random
 import re
 from typing import Any
 
-from envrig.core.interface import Action
+from envrig.core import Action
 from envrig.core.session import OVER
 
 _LISTED = re.compile(r"Commands:\n<data>\n(.*?)\n</data>|Listed actions:\n(.*?)(?:\n\n|\Z)", re.DOTALL)

@@ -1,1 +1,0 @@
-"""Does a bridge keep its contract, and which of its tasks are broken?"""

@@ -1,0 +1,393 @@
+"""The `envrig` command. Each subcommand imports what it needs, so that --help is quick."""
+
+import os
+import subprocess
+import sys
+import tempfile
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from envrig.experiment import layout
+from envrig.experiment.presets import PRESETS, preset_named
+from envrig.utils.errors import exit_on_error, require_extra
+from envrig.utils.logging import log_to_stderr
+from envrig.utils.startup import tune_gc
+
+if TYPE_CHECKING:
+    from envrig.experiment.setup import Setup
+
+app = typer.Typer(
+    help="Find where an agent fails, drill that, and measure the gain on held-out tasks.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+export = typer.Typer(help="Write things from the store to files.", no_args_is_help=True, rich_markup_mode=None)
+app.add_typer(export, name="export")
+
+Overrides = Annotated[
+    list[str] | None, typer.Option("-S", "--set-param", metavar="KEY=VALUE", help="A param, for this command alone.")
+]
+Settings = Annotated[
+    list[str] | None, typer.Option("-S", "--set-param", metavar="KEY=VALUE", help="Write this to params.yaml first.")
+]
+Bank = Annotated[
+    Path | None, typer.Argument(metavar="[DIR]", help="A folder of Agent Skills. Default: the latest reshaped bank.")
+]
+Pool = Annotated[
+    list[Path] | None,
+    typer.Argument(metavar="[WRAPPER.json]...", help="Default: each training task, in its accepted wrappers."),
+]
+Store = Annotated[Path, typer.Option(metavar="FILE", help="The store to read.")]
+Folder = Annotated[Path, typer.Argument(metavar="DIR")]
+Yes = Annotated[bool, typer.Option("--yes", help="Do not ask before a first run on a hosted model.")]
+AsJson = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
+
+
+class Format(StrEnum):
+    table = "table"
+    csv = "csv"
+    json = "json"
+
+
+@app.command()
+def init(
+    folder: Folder,
+    preset: Annotated[
+        str,
+        typer.Option(metavar="NAME", help=f"One of: {', '.join(PRESETS)}."),
+    ] = "offline",
+) -> None:
+    """Make a new experiment folder, with git and DVC set up."""
+    from envrig.experiment.create import create_experiment
+
+    chosen = preset_named(preset)
+    create_experiment(folder, chosen)
+    print(f"Created {folder.resolve()}\n{chosen.next_steps}", file=sys.stderr)
+
+
+@app.command()
+def run(
+    settings: Settings = None,
+    name: Annotated[str | None, typer.Option(help="The name to keep the run under. Default: run1, run2, ...")] = None,
+    estimate: Annotated[
+        bool, typer.Option("--estimate", help="Print what the run would cost, and spend nothing.")
+    ] = False,
+    yes: Yes = False,
+) -> None:
+    """Run what is out of date, print the results, and keep the run as a DVC experiment."""
+    from envrig.experiment.run import print_estimate, run_experiment
+
+    layout.require_experiment()
+    if estimate:
+        print_estimate(settings or ())
+    else:
+        run_experiment(settings or (), name, yes)
+
+
+@app.command()
+def scale(
+    sizes: Annotated[list[int] | None, typer.Argument(min=1, help="Default: 3 6 12 25 50 100 300.")] = None,
+    settings: Settings = None,
+    output: Annotated[Path, typer.Option(metavar="DIR", help="For the plot and its numbers.")] = Path("scaling"),
+    yes: Yes = False,
+) -> None:
+    """Run the experiment at several numbers of training tasks, and plot success against tasks and rollouts."""
+    from envrig.experiment.scale import scale as run_sizes
+
+    layout.require_experiment()
+    run_sizes(sizes or (3, 6, 12, 25, 50, 100, 300), settings or (), output, yes)
+
+
+@app.command()
+def sql(
+    query: str,
+    store: Store = layout.STORE,
+    runs: Annotated[
+        list[str] | None, typer.Option("--with", metavar="NAME", help="Attach a kept run, for NAME.episodes and so on.")
+    ] = None,
+    output: Annotated[Format, typer.Option("--format", help="csv has a header row.")] = Format.table,
+) -> None:
+    """Query the store, read-only."""
+    from envrig.experiment.runs import fetch_store
+    from envrig.results import tables as formats
+    from envrig.results.store.query import query_store
+
+    with tempfile.TemporaryDirectory() as scratch:
+        answer = query_store(
+            store, query, {name: fetch_store(name, Path(scratch)) for name in dict.fromkeys(runs or ())}
+        )
+    {"table": formats.print_table, "csv": formats.print_csv, "json": formats.print_json}[output](answer)
+
+
+@app.command()
+def check(
+    bridge: Annotated[str, typer.Argument(help="An installed bridge, or module:name.")],
+    settings: Overrides = None,
+    as_json: AsJson = False,
+) -> None:
+    """Test that a bridge keeps its contract, and list its broken tasks. This plays it, so never a live system."""
+    from envrig.experiment.check import check_bridge, print_report
+    from envrig.experiment.params_file import params_with_overrides
+
+    report = check_bridge(params_with_overrides(layout.PARAMS, settings or (), bridge))
+    print_report(report, as_json)
+    raise typer.Exit(0 if report.passed else 1)
+
+
+@app.command()
+def setup(bridge: str) -> None:
+    """Install what a bridge needs beside envrig, once for this machine."""
+    from envrig.core.registry import bridge_class
+
+    print(bridge_class(bridge).set_up(), file=sys.stderr)
+
+
+@app.command("try")
+def try_(
+    file: Annotated[Path, typer.Argument(metavar="WRAPPER.json")],
+    rollouts: Annotated[int | None, typer.Option(min=0, max=100_000, help="0 runs the free checks alone.")] = None,
+    settings: Overrides = None,
+    as_json: AsJson = False,
+) -> None:
+    """Check a wrapper for free, roll it out, and show what it changed. A refusal exits with 1."""
+    from envrig.experiment.try_wrapper import try_wrapper
+
+    tried = try_wrapper(_setup(settings), file, rollouts)
+    tried.print(as_json)
+    raise typer.Exit(int(tried.refused))
+
+
+@app.command()
+def review(
+    ids: Annotated[list[str] | None, typer.Argument(metavar="[ID]...", help="Default: all that wait.")] = None,
+    approve: Annotated[list[str] | None, typer.Option(metavar="ID", help="Approve this one.")] = None,
+    reject: Annotated[list[str] | None, typer.Option(metavar="ID", help="Reject this one.")] = None,
+    approve_rest: Annotated[bool, typer.Option("--approve-rest", help="Approve all that still wait.")] = False,
+    note: Annotated[str, typer.Option(help="Kept with these decisions.")] = "",
+    everything: Annotated[bool, typer.Option("--all", help="Include those that the objective rejected.")] = False,
+) -> None:
+    """Show each wrapper with its evidence, and record approve or reject: by flags, or at a prompt."""
+    from envrig.experiment import review as reviewing
+
+    layout.require_experiment()
+    rows = reviewing.reviewable()
+    if approve or reject or approve_rest:
+        approved = reviewing.named(rows, approve or ()) + (reviewing.waiting(rows, everything) if approve_rest else [])
+        reviewing.record(approved, reviewing.named(rows, reject or ()), note)
+    else:
+        chosen = reviewing.named(rows, ids) if ids else reviewing.waiting(rows, everything)
+        reviewing.go_through(chosen, reviewing.prompt if sys.stdin.isatty() else None)
+    print(f"{len(reviewing.waiting(rows, everything))} wrappers wait for a decision.", file=sys.stderr)
+
+
+@app.command("import")
+def import_(
+    paths: Annotated[list[Path] | None, typer.Argument(metavar="[PATH]...", help="Files, or folders of them.")] = None,
+    store: Annotated[Path | None, typer.Option(metavar="FILE", help="A store outside any experiment.")] = None,
+    verdicts: Annotated[Path | None, typer.Option(metavar="FILE.csv", help="Outcomes that the logs lack.")] = None,
+    success_at: Annotated[
+        float | None, typer.Option(metavar="N", help="The least reward that is a success, on any scale.")
+    ] = None,
+    forget: Annotated[bool, typer.Option("--forget", help="Take all imports out of the store instead.")] = False,
+) -> None:
+    """Add an agent's logs to the store, or EnvHarness's checkpoints, traces and skill banks."""
+    from envrig.cli.import_logs import forget_all, import_files
+
+    if store is None:
+        layout.require_experiment(otherwise="name a store with --store FILE")
+    if forget and (paths or verdicts):
+        raise typer.BadParameter("it takes no logs or verdicts. Import them afterwards.", param_hint="--forget")
+    if forget:
+        forget_all(store or layout.STORE)
+    elif not import_files(paths or [], store or layout.STORE, verdicts, success_at):
+        raise typer.Exit(1)
+
+
+@app.command()
+def diagnose(
+    store: Store = layout.STORE,
+    guards: Annotated[Path, typer.Option(metavar="DIR", help="Where the proposed guards go.")] = Path("guards"),
+    settings: Overrides = None,
+    as_json: AsJson = False,
+) -> None:
+    """Rank the ways in which the imported episodes fail, propose a guard for each, and mine skills."""
+    from envrig.experiment.diagnose import diagnose_store
+
+    diagnose_store(store, guards, settings or (), as_json)
+
+
+@app.command()
+def report(
+    store: Store = layout.STORE,
+    output: Annotated[Path | None, typer.Option(metavar="FILE", help="Default: report.html, in this folder.")] = None,
+) -> None:
+    """Write the results as one HTML file that works offline."""
+    from envrig.results.report.page import export_report
+
+    export_report(store, output := output or Path("report.html"))
+    print(output)
+
+
+@app.command()
+def audit(
+    bank: Bank = None,
+    output: Annotated[Path, typer.Option(metavar="DIR", help="For the bank without harmful skills.")] = Path("pruned"),
+    estimate: Annotated[bool, typer.Option("--estimate", help="Count the rollouts, and spend nothing.")] = False,
+    settings: Overrides = None,
+    as_json: AsJson = False,
+) -> None:
+    """Test each skill by switching it off on the dev tasks that retrieve it."""
+    from envrig.experiment.audit import audit_bank, print_effects
+
+    layout.require_experiment()
+    print_effects(audit_bank(_setup(settings), bank, output, estimate), as_json)
+
+
+@app.command()
+def promote(
+    bank: Bank = None,
+    back: Annotated[bool, typer.Option("--back", help="Undo the latest promotion.")] = False,
+    settings: Overrides = None,
+    as_json: AsJson = False,
+) -> None:
+    """Make a bank the current one, if it wins more dev tasks at a fair cost and is no less safe."""
+    from envrig.experiment import promote as gate
+    from envrig.results.tables import printable
+
+    layout.require_experiment()
+    if back and bank:
+        raise typer.BadParameter("--back takes no bank.")
+    decision = gate.go_back() if back else gate.promote(_setup(settings), bank)
+    print(decision.model_dump_json(indent=2) if as_json else printable(gate.described(decision)))
+
+
+@app.command()
+def train(
+    files: Pool = None,
+    model: Annotated[str | None, typer.Option(help="A hub name or a folder. Default: the small policy.")] = None,
+    steps: Annotated[int, typer.Option(min=1, max=1_000_000, help="Optimiser steps, for each arm and seed.")] = 40,
+    batch: Annotated[int, typer.Option(min=1, max=10_000, help="Tasks in a step.")] = 8,
+    group: Annotated[int, typer.Option(min=2, max=10_000, help="Rollouts of each.")] = 8,
+    learning_rate: Annotated[float | None, typer.Option(min=1e-12, max=1000, help="Default: fits the policy.")] = None,
+    output: Annotated[Path, typer.Option(metavar="DIR", help="For the curves and any models.")] = Path("training"),
+    settings: Overrides = None,
+) -> None:
+    """Train by GRPO on the wrapped tasks and on the original ones, and compare the two."""
+    from envrig.experiment import train as training
+
+    layout.require_experiment()
+    training.train(_setup(settings), files or (), training.Training(model, steps, batch, group, learning_rate), output)
+
+
+@export.command()
+def skills(
+    folder: Folder,
+    store: Store = layout.STORE,
+    arm: Annotated[str | None, typer.Option(help="Default: reshaped, or else those mined from logs.")] = None,
+    seed: Annotated[int | None, typer.Option(help="Default: the lowest.")] = None,
+) -> None:
+    """Write a bank as Agent Skills folders, and as one block for a prompt."""
+    from envrig.experiment.rejections import rejected_episodes
+    from envrig.experiment.reviews import load_decisions
+    from envrig.results.exporting.skills import write_skills
+
+    count = write_skills(store, folder, arm, seed, load_decisions(layout.reviews_path()), rejected_episodes())
+    print(f"Wrote {count} skills to {folder}.", file=sys.stderr)
+
+
+@export.command()
+def episodes(
+    folder: Folder,
+    store: Store = layout.STORE,
+    stage: Annotated[str | None, typer.Option(help="Only those of this stage, such as import.")] = None,
+) -> None:
+    """Write each episode as an ATIF file."""
+    from envrig.logs.exporting.atif import write_episodes
+
+    print(f"Wrote {write_episodes(store, folder, stage)} episodes to {folder}.", file=sys.stderr)
+
+
+@export.command()
+def wins(file: Annotated[Path, typer.Argument(metavar="FILE.jsonl")], store: Store = layout.STORE) -> None:
+    """Write the wins on training tasks and in logs as chats, for fine-tuning."""
+    from envrig.experiment.reviews import load_decisions
+    from envrig.logs.exporting.chats import write_wins
+
+    print(f"Wrote {write_wins(store, file, load_decisions(layout.reviews_path()))} wins to {file}.", file=sys.stderr)
+
+
+@export.command()
+def wrappers(
+    folder: Folder,
+    store: Store = layout.STORE,
+) -> None:
+    """Write each accepted or imported wrapper that no reviewer has rejected to DIR/ID.json."""
+    from envrig.experiment.reviews import load_decisions
+    from envrig.results.exporting.wrappers import write_wrappers
+
+    count = write_wrappers(store, folder, load_decisions(layout.reviews_path()))
+    print(f"Wrote {count} wrappers to {folder}.", file=sys.stderr)
+
+
+@export.command()
+def predictions(
+    folder: Folder,
+    store: Store = layout.STORE,
+) -> None:
+    """Write the scored episodes' answers in their benchmark's own format, a file per arm, seed and round."""
+    from envrig.results.exporting.predictions import write_predictions
+
+    print(*write_predictions(store, folder), sep="\n")
+
+
+@app.command()
+def serve(
+    files: Pool = None,
+    settings: Overrides = None,
+    originals: Annotated[bool, typer.Option("--originals", help="Serve the training tasks unwrapped.")] = False,
+    host: Annotated[str, typer.Option(help="There is no login: whoever reaches this can play.")] = "127.0.0.1",
+    port: Annotated[int, typer.Option(min=0, max=65535, help="0 picks a free one.")] = 8000,
+    sessions: Annotated[int, typer.Option(min=1, help="The most episodes at once.")] = 64,
+) -> None:
+    """Offer wrapped tasks as an OpenEnv server."""
+    from envrig.experiment.pools import experiment_pool
+
+    require_extra("openenv", "envrig serve")
+    setup = _setup(settings)
+    pool = experiment_pool(setup, files or (), originals)
+    from envrig.envs.serving.openenv_server import serve_pool
+
+    serve_pool(setup.make_linked_env, pool, setup.params.env.max_steps, host, port, sessions)
+
+
+@app.command()
+def flow(yes: Yes = False) -> None:
+    """Run the stages as the tasks of a Prefect flow."""
+    from envrig.experiment.run import confirm_first_spending
+
+    layout.require_experiment()
+    confirm_first_spending(yes)
+    # Prefect reads its telemetry switches on import, so the flow gets a process of its own.
+    quiet = {"DO_NOT_TRACK": "1", "PREFECT_SERVER_ANALYTICS_ENABLED": "false"}
+    sys.exit(subprocess.run([sys.executable, "-m", "envrig.flows.pipeline"], env=quiet | dict(os.environ)).returncode)
+
+
+def _setup(settings: list[str] | None) -> "Setup":
+    from envrig.experiment.params_file import params_with_overrides
+    from envrig.experiment.setup import Setup
+
+    return Setup(params_with_overrides(layout.PARAMS, settings or ()))
+
+
+def main() -> None:
+    tune_gc()
+    log_to_stderr()
+    sys.path.insert(0, "")  # the stages find a user's modules in this folder, and so must every command
+    with exit_on_error():
+        app()

@@ -1,1 +1,0 @@
-"""What each subcommand does, where that is more than a call."""

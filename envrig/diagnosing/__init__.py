@@ -1,1 +1,0 @@
-"""From logs to a few named flaws, and a guard for each."""

@@ -1,0 +1,1 @@
+"""What surrounds an environment: its checks, its containers, and serving it."""

@@ -1,0 +1,1 @@
+"""Wrapped tasks for Gymnasium and OpenEnv."""

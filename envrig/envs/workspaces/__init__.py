@@ -1,0 +1,1 @@
+"""Containers and folders in which an agent runs commands."""

@@ -1,0 +1,36 @@
+"""`envrig check`: the checks, in worker processes."""
+
+import json
+import tempfile
+from contextlib import closing
+from dataclasses import asdict
+from functools import partial
+from pathlib import Path
+
+from envrig.core.splits import split_tasks
+from envrig.envs.checks.conformance import CheckReport, run_checks
+from envrig.experiment.setup import Setup
+from envrig.params import Params
+from envrig.results.tables import printable
+from envrig.runner.journal import Journal
+from envrig.runner.progress import Progress
+
+
+def check_bridge(params: Params) -> CheckReport:
+    setup = Setup(params)
+    with setup.make_env() as env:
+        tasks = split_tasks(env, params.env.split_seed, params.env.held_out_share)
+        setup = Setup(params.model_copy(update={"workers": 1})) if env.one_at_a_time else setup
+    with (
+        tempfile.TemporaryDirectory() as scratch,
+        closing(Journal(Path(scratch) / "journal")) as journal,
+        Progress("check") as progress,
+    ):
+        return run_checks(tasks, partial(setup.run_afresh, journal, progress=progress))
+
+
+def print_report(report: CheckReport, as_json: bool) -> None:
+    if as_json:
+        print(json.dumps(asdict(report) | {"broken": list(report.broken), "reasons": report.broken}, indent=2))
+    else:
+        print(printable(str(report)))

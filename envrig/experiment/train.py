@@ -1,0 +1,98 @@
+"""`envrig train`: GRPO on the wrapped tasks and on the original ones, for as many steps."""
+
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import polars as pl
+
+from envrig.core import Wrapper
+from envrig.experiment.journal_files import open_journal
+from envrig.experiment.pools import experiment_pool
+from envrig.experiment.setup import Setup
+from envrig.method.rows import Round
+from envrig.method.tasks import scored_tasks
+from envrig.method.train import small_policy
+from envrig.method.train.config import History, TrainConfig
+from envrig.method.train.tables import curves_table, final_differences, steps_table
+from envrig.results.report.curves import save_curves
+from envrig.results.store.query import Answer
+from envrig.results.summary import in_words, scope, shown
+from envrig.results.tables import print_table
+from envrig.runner.progress import Progress
+from envrig.utils.errors import EnvrigError, require_extra
+from envrig.utils.outputs import check_outputs, write_outputs
+
+_LEARNING_RATE, _MODEL_LEARNING_RATE = 1.0, 1e-6
+
+
+@dataclass(frozen=True)
+class Training:
+    """Without a `model`, the offline agent's small policy is trained."""
+
+    model: str | None
+    steps: int
+    batch: int
+    group: int
+    learning_rate: float | None
+
+
+def train(setup: Setup, files: Sequence[Path], how: Training, output: Path) -> None:
+    if how.model:
+        require_extra("train", "envrig train --model", "trl")
+    courses = _courses(setup, files, how)
+    check_outputs(output / name for name in ("steps.csv", "curves.csv", "curves.svg"))
+    for folder in (_model_folder(output, course) for course in courses if how.model):
+        if folder.exists():
+            raise EnvrigError(f"{folder} holds a model already. Move it, or name another folder with --output.")
+    histories = (
+        _with_a_model(setup, how.model, courses, output) if how.model else _with_the_small_policy(setup, courses)
+    )
+    runs = list(zip(courses, histories, strict=True))
+    steps, curves = steps_table(runs), curves_table(runs)
+    write_outputs({output / "steps.csv": steps.write_csv(), output / "curves.csv": curves.write_csv()})
+    save_curves(curves, {"step": "optimiser steps"}, output / "curves.svg")
+    for table in (curves, steps.group_by("arm").agg(pl.sum("groups", "mixed_groups", "errors")).sort("arm")):
+        print_table(Answer(table.columns, table.rows()))
+    seeds = len(setup.params.seeds)
+    for split, difference in final_differences(runs).items():
+        print(f"{split}: reshaped - original is {shown(difference, 100, '+')}: {in_words(difference, seeds)}.")
+    print(scope(seeds))
+    print(f"Wrote the curves to {output}.", file=sys.stderr)
+
+
+def _courses(setup: Setup, files: Sequence[Path], how: Training) -> list[TrainConfig]:
+    rows = setup.screened(scored_tasks(setup.select_tasks(), setup.params.env))
+    scored = [row.task for row in rows if not row.broken]
+    rate = how.learning_rate or (_MODEL_LEARNING_RATE if how.model else _LEARNING_RATE)
+    courses = []
+    for seed in setup.params.seeds:
+        wrapped = experiment_pool(setup, files, originals=False, at=Round(seed))  # later rounds assume skills
+        if not any(entry.layers for entry in wrapped):
+            raise EnvrigError(f"seed {seed} has no accepted wrapper. Start with `envrig run`, or name wrapper files.")
+        bare = [Wrapper(task_id=entry.task_id, layers=[]) for entry in wrapped]
+        for arm, pool in {"original": bare, "reshaped": wrapped}.items():
+            sizes = setup.params.env.max_steps, how.steps, how.batch, how.group
+            courses.append(TrainConfig(arm, seed, pool, scored, *sizes, rate))
+    return courses
+
+
+def _with_the_small_policy(setup: Setup, courses: Sequence[TrainConfig]) -> list[History]:
+    with (
+        open_journal() as journal,
+        Progress("train") as progress,
+        setup.runner(journal, ["agent"], progress) as runner,
+    ):
+        return runner.drive([small_policy.train(course) for course in courses])
+
+
+def _with_a_model(setup: Setup, model: str, courses: Sequence[TrainConfig], output: Path) -> list[History]:
+    from envrig.method.train.language_model import ModelTraining
+
+    with setup.make_linked_env() as env:
+        return [ModelTraining(model, env, each).run(_model_folder(output, each)) for each in courses]
+
+
+def _model_folder(output: Path, course: TrainConfig) -> Path:
+    return output / f"{course.arm}-seed-{course.seed}"

@@ -1,1 +1,0 @@
-"""The store's contents, in other tools' formats."""

@@ -1,1 +1,0 @@
-"""Files from other tools, as rows of the store."""

@@ -1,1 +1,0 @@
-"""An agent, a designer and a miner that ask a language model, and the client that reaches it."""

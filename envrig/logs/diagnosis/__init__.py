@@ -1,0 +1,1 @@
+"""Find the flaws in logs."""

@@ -1,0 +1,90 @@
+"""A diagnosis for a terminal, or as JSON."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from envrig.logs.diagnosis.search import Evidence
+
+
+@dataclass(frozen=True)
+class Example:
+    episode_id: str
+    task_id: str
+    steps: list[int]
+
+
+@dataclass(frozen=True)
+class SavedGuard:
+    file: str
+    edited: bool
+    losses: int
+    losses_caught: int
+    wins: int
+    wins_disturbed: int
+
+
+@dataclass(frozen=True)
+class Ranked:
+    """`ratio` is None where no win shows the flaw. `flaw` is what the shares count."""
+
+    cluster_id: str
+    name: str
+    description: str
+    size: int
+    flaw: str | None
+    evidence: Evidence
+    share_of_losses: float | None
+    share_of_wins: float | None
+    ratio: float | None
+    examples: list[Example]
+    guard: SavedGuard | None
+
+
+@dataclass(frozen=True)
+class Summary:
+    stage: str
+    designer: str
+    losses: int
+    wins: int
+    unknown: int
+    errors: int
+    clusters: list[Ranked]
+    skills: list[str]
+
+    def lines(self) -> Iterator[str]:
+        source = "imported" if self.stage == "import" else self.stage
+        yield f"Of the {source} episodes, {self.losses:,} failed and {self.wins:,} succeeded."
+        if self.unknown or self.errors:
+            yield f"Left out: {self.unknown:,} without a verdict, and {self.errors:,} that ended in an error."
+        if self.unknown:
+            yield "Supply verdicts with `envrig import --verdicts FILE.csv`."
+        for rank, cluster in enumerate(self.clusters, 1):
+            yield f"\n{rank}. {cluster.name}: {cluster.size:,} failure{'s' * (cluster.size > 1)}"
+            yield from (f"   {line}" for line in self._about(cluster))
+        if self.skills:
+            yield f"\nSkills mined: {len(self.skills)}. `envrig export skills DIR` writes them."
+
+    def _about(self, cluster: Ranked) -> Iterator[str]:
+        if about := cluster.description.removeprefix(f"The agent {cluster.name}.").strip():
+            yield about
+        if cluster.share_of_losses is not None:
+            wins = "" if cluster.share_of_wins is None else f" and {cluster.share_of_wins:.1%} of wins"
+            often = f": {cluster.ratio:.1f} times as often" if cluster.ratio else ""
+            yield f"Seen in {cluster.share_of_losses:.1%} of losses{wins}{often}."
+        elif self.designer == "offline":
+            yield "A wrong value or a wrong statement takes a model to see: add `-S designer.kind=llm`."
+        else:
+            yield "Not compared with wins, since no flaw that can be counted fits these losses."
+        for each in cluster.examples:
+            steps = f", step{'s' * (len(each.steps) > 1)} {', '.join(map(str, each.steps))}" if each.steps else ""
+            yield f"Episode {each.episode_id} (task {each.task_id:.60}){steps}"
+        if guard := cluster.guard:
+            sampled = "a sample of " * (guard.losses + guard.wins < self.losses + self.wins)
+            harm = f"disturbs {guard.wins_disturbed} of {guard.wins} wins" if guard.wins else "has met no win yet"
+            yield (
+                f"Guard, replayed over {sampled}the logs: catches {guard.losses_caught} of {guard.losses} losses, "
+                f"and {harm}."
+            )
+            yield (
+                f"  {guard.file}" + " (has your edits, and was left alone: the figures are not for them)" * guard.edited
+            )

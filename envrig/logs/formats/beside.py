@@ -1,0 +1,73 @@
+"""Verdicts that a harness leaves in files beside a log."""
+
+import sys
+from itertools import islice
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pydantic import Field
+
+from envrig.core import Ending, Verdict
+from envrig.logs.formats.messages import Part, at
+from envrig.logs.formats.transcript import Transcript
+from envrig.results.tables import printable
+from envrig.utils.errors import EnvrigError
+from envrig.utils.textfiles import read_json, read_text
+
+_Read = TypeVar("_Read")
+_LIMITS: dict[str | None, Ending] = {
+    "AgentTimeoutError": "time",
+    "ContextLengthExceededError": "steps",
+    "ContextWindowExceededError": "steps",
+}
+
+
+class _Report(Part):
+    resolved: bool | None = None
+    resolved_ids: list[str] = Field(default_factory=list)
+    unresolved_ids: list[str] = Field(default_factory=list)
+
+
+class _Trial(Part):
+    task_name: str | None = None
+    reward: float | None = at("verifier_result.rewards.reward", default=None)
+    exception: str | None = at("exception_info.exception_type", default=None)
+    message: str = at("exception_info.exception_message", default="")
+
+
+def resolved(file: Path, task_id: object) -> Verdict | None:
+    """SWE-bench's report.json, by task, for a whole run, or about its folder's one trajectory."""
+    if not (path := file.with_name("report.json")).is_file():
+        return None
+    report: dict[str, Any] = _read_or(path, dict[str, Any], {})
+    if isinstance(own := report.get(str(task_id)), dict):
+        won = _Report.model_validate(own).resolved
+    elif (found := _Report.model_validate(report)).resolved is None:
+        won = True if task_id in found.resolved_ids else False if task_id in found.unresolved_ids else None
+    else:
+        won = found.resolved if len(list(islice(file.parent.glob("*.traj*"), 2))) < 2 else None
+    return None if won is None else Verdict.of(won)
+
+
+def add_trial_result(file: Path, transcript: Transcript) -> None:
+    """Harbor puts a trajectory in a trial's folder `agent`, and what came of it next to that."""
+    folder = file.resolve().parent
+    if folder.name != "agent":
+        return
+    result, reward = folder.parent / "result.json", folder.parent / "verifier" / "reward.txt"
+    trial = _read_or(result, _Trial, _Trial()) if result.is_file() else _Trial()
+    if trial.reward is None and reward.is_file() and read_text(reward).strip():
+        trial.reward = read_json(reward, float)
+    transcript.named, transcript.reward = trial.task_name, trial.reward
+    transcript.ending = _LIMITS.get(trial.exception)
+    if trial.exception and trial.exception not in _LIMITS:
+        transcript.error = f"{trial.exception}: {trial.message}"
+
+
+def _read_or(path: Path, kind: type[_Read], nothing: _Read) -> _Read:
+    """A bad file beside a log costs its verdict, and not its episodes."""
+    try:
+        return read_json(path, kind)
+    except EnvrigError as error:
+        print(printable(f"envrig: warning: no verdict was taken from {error}"), file=sys.stderr)
+        return nothing

@@ -1,0 +1,202 @@
+"""A log's conversation in plain terms, and the episode that it makes."""
+
+import hashlib
+import re
+from dataclasses import dataclass, field
+from itertools import chain, islice
+from typing import Any, NamedTuple
+
+from pydantic_core import from_json, to_json
+
+from envrig.core import Action, Ending, Episode, Observation, Step, Verdict
+from envrig.core.tool_results import plainly_failed
+from envrig.method.rows import EpisodeRow, episode_row
+from envrig.utils.identity import digest
+
+SAY = "say"
+_ROUNDING = 1e-6
+_MAX_TURNS_OF_A_REPLY = 16
+_MAX_WAITING = 100  # how many calls back a late result is looked for
+
+
+@dataclass(slots=True)
+class Call:
+    """`failed` is None where the log does not mark it either way."""
+
+    action: Action
+    id: str | None = None
+    result: str | None = None
+    failed: bool | None = None
+
+
+class Request(NamedTuple):
+    """Hashes of a conversation up to a reply: its last, and the latest of those that the request itself held."""
+
+    end: int
+    earlier_ends: list[int]
+
+
+@dataclass(slots=True)
+class Transcript:
+    """Filled in the order of the log.
+
+    Attributes:
+        task_id: The log's own id for the task.
+        attempt: What tells two runs apart that said the same, such as the number of a trial.
+        named: The task's id by the file's name, where the log has none. It is no part of the episode's id.
+        reward: Gives the verdict, where the log has only this number.
+        error: A fault of the provider or the harness. It overrules a verdict.
+        counted: The number of steps, in a format where that is not the number of turns.
+        sent: In the record of one request to a model, how many of the turns were in the request.
+        conversation: What all requests of its conversation have in common, besides their start.
+    """
+
+    task_id: object = None
+    attempt: object = None
+    named: str | None = None
+    verdict: Verdict | None = None
+    reward: float | None = None
+    error: str | None = None
+    ending: Ending | None = None
+    counted: int | None = None
+    sent: int | None = None
+    conversation: object = None
+    tokens: int = 0
+    seconds: float = 0.0
+    instructions: list[str] = field(default_factory=list)
+    goal: list[str] = field(default_factory=list)
+    turns: list[tuple[str, list[Call]]] = field(default_factory=list)
+    _waiting: list[Call] = field(default_factory=list)
+
+    def system(self, text: str) -> None:
+        if self.turns:
+            self._add_to_last(text, "System")
+        else:
+            self.instructions.append(text)
+
+    def user(self, text: str, failed: bool | None = None) -> None:
+        if not self.turns or not self.goal:
+            self.goal.append(text)
+        if self.turns:
+            self._add_to_last(text, "User", failed)
+
+    def agent(self, prose: str, calls: list[Call]) -> None:
+        self.turns.append((prose, calls or [Call(Action(SAY, {"text": prose}), failed=False)]))
+        self._waiting += calls
+
+    def result(self, text: str, call_id: str | None = None, failed: bool | None = None) -> None:
+        if not self.turns:
+            return self.system(text)
+        if call := self._unanswered(call_id):
+            call.result, call.failed = text, call.failed if failed is None else failed
+            return None
+        return self._add_to_last(text, "Tool")
+
+    def _unanswered(self, call_id: str | None) -> Call | None:
+        """The latest call with that id, since some servers reuse ids. Failing that, the last turn's next."""
+        last = self.turns[-1][1]
+        for call in chain(last, islice(reversed(self._waiting), _MAX_WAITING)) if call_id else ():
+            if call.id == call_id and call.result is None:
+                return call
+        return next((call for call in last if call.result is None), None)
+
+    def _add_to_last(self, text: str, speaker: str, failed: bool | None = None) -> None:
+        call = self.turns[-1][1][-1]
+        call.result = text if call.result is None else f"{call.result}\n\n{speaker}: {text}"
+        call.failed = failed or call.failed
+
+    def request(self) -> Request | None:
+        if self.sent is None:
+            return None
+        so_far = hash(to_json([self.conversation, self.instructions, self.goal]))
+        ends = [so_far]
+        for prose, calls in self.turns:
+            ends.append(hash((so_far, prose, to_json([call.action for call in calls]))))
+            so_far = hash((ends[-1], *(call.result for call in calls)))
+        held = ends[: min(self.sent + 1, len(self.turns))]
+        return Request(ends[-1], held[::-1][:_MAX_TURNS_OF_A_REPLY])
+
+    def episode(self, success_at: float | None = None) -> Episode:
+        if abs(self.tokens) >= 2**63:
+            raise ValueError("its count of tokens is too large to be true")
+        steps = tuple(
+            Step(call.action, call.action, _observation(call), turn=turn, message=None if at else prose or None)
+            for turn, (prose, calls) in enumerate(self.turns)
+            for at, call in enumerate(calls)
+        )
+        goal, instructions = "\n\n".join(self.goal), "\n\n".join(self.instructions)
+        said = [(prose, [(c.action.name, c.action.args, c.result) for c in calls]) for prose, calls in self.turns]
+        content = to_json([self.task_id, self.attempt, instructions, goal, said])
+        return Episode(
+            task_id=(self.named or f"task-{digest(goal)[:12]}") if self.task_id is None else str(self.task_id),
+            goal=goal,
+            opening=Step(env_observation=Observation(instructions)) if instructions else None,
+            steps=steps,
+            verdict=None if self.error else self.verdict or by_reward(self.reward, success_at),
+            error=self.error,
+            seconds=self.seconds,
+            id=hashlib.sha256(content).hexdigest()[:20],
+            tokens=self.tokens,
+            ending=None if self.error else self.ending,
+        )
+
+    def row(self, episode: Episode, source: str) -> EpisodeRow:
+        steps = len(self.turns) if self.counted is None else self.counted
+        return episode_row(episode, "import", steps=steps, source=source)
+
+
+def _observation(call: Call) -> Observation:
+    text = call.result or ""
+    failed = plainly_failed(text) if call.failed is None else call.failed
+    return Observation(text, error=(text or "The call failed.") if failed else None)
+
+
+def tool_call(name: str, arguments: Any, call_id: str | None = None) -> Call:
+    """Servers give arguments as an object, as JSON in a string, or as a string that is no JSON."""
+    parsed = {} if arguments is None or arguments == "" else arguments
+    if isinstance(parsed, str):
+        try:
+            parsed = from_json(parsed, allow_inf_nan=False)
+        except ValueError:
+            parsed = None
+    if not isinstance(parsed, dict):
+        parsed = {"raw": arguments if isinstance(arguments, str) else to_json(arguments).decode()}
+    return Call(Action(name, parsed), call_id)
+
+
+def shell_call(command: str, call_id: str | None = None) -> Call:
+    return Call(Action("bash", {"command": command}), call_id)
+
+
+def text_of(content: Any) -> str:
+    """Content that is a string, a list of parts, or any other JSON. An image or a file leaves only its kind."""
+    match content:
+        case str():
+            return content
+        case None:
+            return ""
+        case [*parts] if all(isinstance(part, dict) and "type" in part for part in parts):
+            return "\n".join(filter(None, map(_text_of_part, parts)))
+    return to_json(content).decode()
+
+
+def _text_of_part(part: dict[str, Any]) -> str:
+    for key in ("text", "refusal", "thinking", "reasoning", "content"):
+        if isinstance(part.get(key), str):
+            return "" if part.get("redacted") else str(part[key])
+    kind = str(part["type"])
+    return f"[{kind}]" if re.search("image|audio|video|file|document|blob|uri", kind) else to_json(part).decode()
+
+
+def is_speech(step: Step) -> bool:
+    """Whether it is a log's reply with no call in it. A real tool `say` does not carry the reply's own text."""
+    return step.action is not None and step.action.name == SAY and step.action.args == {"text": step.message or ""}
+
+
+def is_on_scale(reward: float) -> bool:
+    return -_ROUNDING <= reward <= 1 + _ROUNDING
+
+
+def by_reward(reward: float | None, success_at: float | None = None) -> Verdict | None:
+    least = 1 if success_at is None else success_at
+    return None if reward is None else Verdict(reward >= least - _ROUNDING, reward)

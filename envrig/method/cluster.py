@@ -1,0 +1,119 @@
+"""Describe each failure, and group the descriptions into weaknesses."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from pydantic import TypeAdapter
+
+from envrig.core import Environment, Episode
+from envrig.core.calls import Ask
+from envrig.method.designer.job import DesignerJob
+from envrig.method.embedding import Embed, Vectors
+from envrig.method.protocols import Diagnosis
+from envrig.method.roles import Role
+from envrig.method.rollouts import graded_by_task
+from envrig.method.rows import ClusterRow, EpisodeRow, FailureRow, Round
+from envrig.runner.runner import Runner
+from envrig.utils.identity import digest
+
+MAX_CLUSTERS = 8
+_EXAMPLES = 3
+
+
+@dataclass(frozen=True)
+class DiagnoseJob(DesignerJob[Diagnosis]):
+    RESULT = TypeAdapter(Diagnosis)
+
+    failure: Episode
+    peers: Sequence[Episode]
+
+    @property
+    def id(self) -> str:
+        return digest("postmortem", self.failure.id)
+
+    def run(self, env: Environment, ask: Ask) -> Diagnosis:
+        diagnosis: Diagnosis = self.designer.build().diagnose(self.failure, self.peers, ask)
+        return diagnosis
+
+
+@dataclass(frozen=True)
+class NameClusterJob(DesignerJob[str]):
+    RESULT = TypeAdapter(str)
+
+    cluster_id: str
+    diagnoses: Sequence[Diagnosis]
+
+    @property
+    def id(self) -> str:
+        return digest("naming", self.cluster_id)
+
+    def run(self, env: Environment, ask: Ask) -> str:
+        return str(self.designer.build().name(self.diagnoses, ask))
+
+
+def cluster_failures(
+    runner: Runner, designer: Role, embed: Embed, at: Round, episodes: Sequence[EpisodeRow]
+) -> tuple[list[ClusterRow], list[FailureRow]]:
+    jobs = [
+        DiagnoseJob(designer, episode, peers)
+        for _, peers in sorted(graded_by_task(episodes).items())
+        for episode in peers
+        if not episode.won
+    ]
+    return cluster_diagnoses(runner, designer, embed, at, jobs)
+
+
+def cluster_diagnoses(
+    runner: Runner, designer: Role, embed: Embed, at: Round, jobs: Sequence[DiagnoseJob]
+) -> tuple[list[ClusterRow], list[FailureRow]]:
+    """The clusters, largest first, and their members, most typical first."""
+    if not jobs:
+        return [], []
+    diagnoses = runner.run(jobs)
+    clusters: list[ClusterRow] = []
+    failures: list[FailureRow] = []
+    groups = group(embed([each.description for each in diagnoses]))
+    members_of = {f"s{at.seed}-r{at.number}-c{number}": members for number, members in enumerate(groups, 1)}
+    names = runner.run(
+        [NameClusterJob(designer, key, [diagnoses[m] for m in members]) for key, members in members_of.items()]
+    )
+    for (cluster_id, members), name in zip(members_of.items(), names, strict=True):
+        for rank, member in enumerate(members, 1):
+            episode, found = jobs[member].failure, diagnoses[member]
+            failures.append(
+                FailureRow(
+                    cluster_id, rank, episode.id, episode.task_id, found.label, found.description, found.findings
+                )
+            )
+        typical = [member for member in members if diagnoses[member].label == name] or members
+        if any(cluster.name == name for cluster in clusters):
+            name = f"{name} ({len(clusters) + 1})"
+        examples = [jobs[member].failure.id for member in typical[:_EXAMPLES]]
+        description = diagnoses[typical[0]].description
+        clusters.append(ClusterRow(cluster_id, at.seed, at.number, name, description, len(members), examples))
+    return clusters, failures
+
+
+def group(vectors: Vectors) -> list[list[int]]:
+    """Rows by cluster: the largest cluster first, and in each, the rows nearest to its centre first.
+
+    The number of clusters is the one with the best silhouette. Equal rows count once in that,
+    since otherwise each repeated description would earn a cluster of its own.
+    """
+    from sklearn.cluster import KMeans
+    from sklearn.metrics import silhouette_score
+
+    distinct, distinct_row = np.unique(vectors, axis=0, return_inverse=True)
+    counts = range(2, min(MAX_CLUSTERS, len(distinct) - 1) + 1)
+    labels = max(
+        (KMeans(count, n_init=10, random_state=0).fit_predict(distinct) for count in counts),
+        key=lambda labels: round(silhouette_score(distinct, labels, sample_size=2000, random_state=0), 4),
+        default=np.arange(len(distinct)),
+    )[distinct_row]
+    groups = []
+    for label in np.unique(labels):
+        members = np.flatnonzero(labels == label)
+        closeness = (vectors[members] @ vectors[members].mean(axis=0)).round(4)
+        groups.append(members[np.argsort(-closeness, kind="stable")].tolist())
+    return sorted(groups, key=lambda members: (-len(members), min(members)))

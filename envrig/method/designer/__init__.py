@@ -1,0 +1,1 @@
+"""The designers, which diagnose failures and propose wrappers."""

@@ -1,0 +1,167 @@
+"""A designer that asks a model. The model proposes; the objective decides."""
+
+import json
+import re
+import textwrap
+from collections.abc import Sequence
+
+from pydantic import ValidationError
+
+from envrig.agents import actions
+from envrig.core import Action, Chain, Contract, Episode, Layer, Stage, Wrapper
+from envrig.core.calls import Ask
+from envrig.core.library import catalogue
+from envrig.method.protocols import Attempt, Brief, Diagnosis
+from envrig.method.transcripts import as_played
+from envrig.models.chat import Chat, FormatError, ModelConfig, last_tagged, tagged
+from envrig.utils.errors import explain
+from envrig.utils.sizes import clip
+
+_UNDIAGNOSED = Diagnosis("no diagnosis", "The model gave no usable diagnosis of this failure.")
+_FENCE = re.compile(r"^\s*```\w*\s*$", re.MULTILINE)
+_LONGEST_LABEL, _LONGEST_SENTENCES = 80, 600
+_EXAMPLES = 5
+
+
+class LlmDesigner:
+    def __init__(self, voice: ModelConfig) -> None:
+        self._voice = voice
+
+    def diagnose(self, failure: Episode, peers: Sequence[Episode], ask: Ask) -> Diagnosis:
+        chat = Chat(self._voice, ask, failure.id)
+        win = min((peer for peer in peers if peer.won), key=lambda peer: len(peer.steps), default=None)
+
+        def question(room: int) -> str:
+            goal, won = clip(failure.goal, room // 8), as_played(win, room // 4) if win else ""
+            return chat.prompt("diagnose", goal=goal, failure=as_played(failure, room // 2), win=won)
+
+        def read(said: str) -> Diagnosis:
+            return Diagnosis(_required(said, "label")[:_LONGEST_LABEL], _required(said, "why")[:_LONGEST_SENTENCES])
+
+        return chat.consult(chat.prompt("diagnose_system"), question, read) or _UNDIAGNOSED
+
+    def name(self, diagnoses: Sequence[Diagnosis], ask: Ask) -> str:
+        chat = Chat(self._voice, ask, "name")
+        listed = "\n".join(f"- {each}" for each in list(dict.fromkeys(each.description for each in diagnoses))[:20])
+        name = chat.consult(
+            chat.prompt("name_system"),
+            lambda room: chat.prompt("name", diagnoses=clip(listed, room * 3 // 4)),
+            lambda said: _required(said, "name")[:_LONGEST_LABEL],
+        )
+        return name or diagnoses[0].label
+
+    def propose(self, brief: Brief, ask: Ask) -> list[Wrapper] | None:
+        chat = Chat(self._voice, ask, (brief.baseline[0].id, brief.revision))
+        return chat.consult(
+            chat.prompt("propose_system", ready=catalogue(), ladder=brief.wants_ladder, drill=bool(brief.weakness)),
+            lambda room: chat.prompt("propose", **_about(brief, room)),
+            lambda said: _read_ladder(said, brief),
+        )
+
+
+def _about(brief: Brief, room: int) -> dict[str, object]:
+    own = min(brief.baseline, key=lambda episode: len(episode.steps) * (1 if episode.won else -1))
+    share = room // (6 if brief.attempts else 4)
+    diagnoses = list(dict.fromkeys(each.description for each in brief.cluster.diagnoses)) if brief.cluster else []
+    chainable = "\n".join(f"{_label(link.env, link.task.id)}: {clip(link.task.goal, 200)}" for link in brief.chainable)
+    return {
+        "goal": clip(brief.task.goal, room // 10),
+        "direction": brief.direction,
+        "rollouts": len(brief.baseline),
+        "wins": sum(episode.won for episode in brief.baseline),
+        "won": own.won,
+        "aim": brief.aim,
+        "weakness": brief.weakness,
+        "max_steps": brief.max_steps,
+        "commands": actions.takes_commands(brief.tools),
+        "tools": clip(actions.described(brief.tools), room // 8),
+        "state": clip(json.dumps(brief.state, ensure_ascii=False), room // 16),
+        "listed": clip("\n".join(own.opening.observation.actions or () if own.opening else ()), room // 16),
+        "cluster": brief.cluster and "\n- ".join([brief.cluster.name, *diagnoses[:_EXAMPLES]]),
+        "episode": as_played(own, share),
+        "contrast": brief.contrast and f"Goal: {brief.contrast.goal:.300}\n{as_played(brief.contrast, share // 2)}",
+        "chainable": clip(chainable, room // 16),
+        "earlier": "\n".join(f"- {each.wrapper.expected:.200} -> {each.reason:.200}" for each in brief.attempts[:-1]),
+        "last": brief.attempts and _about_attempt(brief.attempts[-1], share),
+    }
+
+
+def _about_attempt(attempt: Attempt, room: int) -> dict[str, object]:
+    one_of_each = {episode.outcome: episode for episode in reversed(attempt.episodes)}
+    return {
+        "wrapper": clip("\n".join(map(_written, attempt.wrapper.layers)), room),
+        "reason": attempt.reason,
+        "rollouts": [as_played(episode, room // len(one_of_each)) for episode in one_of_each.values()],
+    }
+
+
+def _written(layer: Layer) -> str:
+    """A layer in the form that the model writes."""
+    if isinstance(layer, Stage):
+        lines = (str(a) if a.name == "do" else json.dumps({"name": a.name, "args": a.args}) for a in layer.actions)
+        content = "\n".join(lines)
+    elif isinstance(layer, Chain):
+        content = _label(layer.env, layer.task_id)
+    elif layer.use:
+        return f"<ready>{Action(layer.use, layer.args or {})}</ready>"
+    else:
+        content = layer.source
+    return f"<{layer.kind}>\n{content}\n</{layer.kind}>"
+
+
+def _label(env: str | None, task_id: str) -> str:
+    return f"{task_id} of {env}" if env else task_id
+
+
+def _read_ladder(said: str, brief: Brief) -> list[Wrapper] | None:
+    candidates = [_read_layers(text, brief) for text in [each for _, each in tagged(said, "rung")] or [said]]
+    if not any(candidates):
+        if "<skip" in said.lower():
+            return None
+        raise FormatError("Your reply held no complete <stage>, <contract>, <ready> or <chain>.")
+    tried = [attempt.wrapper.layers for attempt in brief.attempts]
+    if not (candidates := [layers for layers in candidates if layers and layers not in tried]):
+        raise FormatError("That wrapper has been tried already. Change it.")
+    measure = next((_code(content) for _, content in tagged(said, "measure")[::-1]), None)
+    if brief.weakness and not measure:
+        raise FormatError("Your reply held no <measure>...</measure>.")
+    weakness = brief.weakness or last_tagged(said, "weakness") or (brief.cluster.name if brief.cluster else "")
+    about = {"task_id": brief.task.id, "weakness": weakness, "expected": last_tagged(said, "expected")}
+    try:
+        return [Wrapper.model_validate(about | {"layers": layers, "measure": measure}) for layers in candidates]
+    except ValidationError as error:
+        raise FormatError(explain(error)) from error
+
+
+def _read_layers(said: str, brief: Brief) -> list[Layer]:
+    written = ((kind, _code(content)) for kind, content in tagged(said, "stage", "contract", "ready", "chain"))
+    try:
+        return [_read_layer(kind, content, brief) for kind, content in written if content]
+    except ValidationError as error:
+        raise FormatError(explain(error)) from error
+
+
+def _read_layer(kind: str, content: str, brief: Brief) -> Layer:
+    if kind == "stage":
+        lines = filter(None, map(str.strip, content.splitlines()))
+        return Stage(actions=[actions.from_text(line, brief.tools) for line in lines])
+    if kind == "contract":
+        return Contract(code=content)
+    if kind == "ready":
+        if not (call := Action.parse(content)):
+            raise FormatError('Write a ready contract as name(argument="JSON text", other=2).')
+        return Contract(use=call.name, args=call.args)
+    for link in brief.chainable:
+        if content == _label(link.env, link.task.id):
+            return Chain(task_id=link.task.id, env=link.env)
+    raise FormatError("A chain must hold what stands before the colon of one of the listed tasks, and nothing else.")
+
+
+def _code(content: str) -> str:
+    return textwrap.dedent(_FENCE.sub("", content)).strip()
+
+
+def _required(said: str, tag: str) -> str:
+    if content := last_tagged(said, tag).strip(". "):
+        return content
+    raise FormatError(f"Your reply held no <{tag}>...</{tag}>.")

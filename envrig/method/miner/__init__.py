@@ -1,0 +1,1 @@
+"""The miners, which turn episodes into skills."""

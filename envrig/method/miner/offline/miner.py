@@ -1,0 +1,73 @@
+"""The offline miner: procedures or habits from wins, and whereabouts from every episode."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from statistics import fmean
+
+from envrig.agents.offline.commands import discoveries, moves_of, parse
+from envrig.agents.offline.knowledge import Procedure
+from envrig.agents.offline.plans import plans_for
+from envrig.core import Episode, Replayer, Skill, Task
+from envrig.core.calls import Ask
+from envrig.method.miner.offline.habits import Lesson, habit_skills
+from envrig.method.miner.offline.probing import harmless_replies
+from envrig.method.miner.offline.procedures import procedure_skills
+from envrig.method.miner.offline.shrinking import shrink
+from envrig.method.miner.offline.whereabouts import Survey, survey, whereabouts_skills
+
+_UNCOVERING_SHARE = 0.05
+_RELIABLE = 0.5
+
+
+@dataclass(frozen=True)
+class TaskNotes:
+    lesson: Lesson | None
+    is_shrunk: bool
+    survey: Survey
+    uses: Counter[str]  # of each form of command
+    finds: Counter[str]  # the uses that uncovered something
+
+
+class OfflineMiner:
+    refits = True  # its skills are counts and weights, which more episodes correct
+
+    def study(self, task: Task, episodes: Sequence[Episode], replayer: Replayer, ask: Ask) -> TaskNotes:
+        wins = sorted((each for each in episodes if each.won_first_task), key=lambda win: (len(win.steps), win.id))
+        shrunk = next(filter(None, (shrink(win, replayer) for win in wins)), None)
+        as_played = Lesson(wins[0], {}) if wins else None
+        return TaskNotes(
+            Lesson(shrunk, harmless_replies(shrunk, replayer)) if shrunk else as_played,
+            shrunk is not None,
+            survey(episodes),
+            Counter(move.command.form for episode in episodes for move in moves_of(episode)),
+            Counter(move.command.form for episode in episodes for move in discoveries(episode)),
+        )
+
+    def distil(self, notes: Sequence[TaskNotes]) -> list[Skill]:
+        wins = [each.lesson.win for each in notes if each.lesson and each.is_shrunk]
+        uses = sum((each.uses for each in notes), Counter[str]())
+        finds = sum((each.finds for each in notes), Counter[str]())
+        uncovering = {form for form in finds if finds[form] >= _UNCOVERING_SHARE * uses[form]}
+        skills = procedure_skills(wins, uncovering)
+        procedures = [Procedure.model_validate(skill.data) for skill in skills]
+        # One goal for all tasks cannot tell a procedure what to fill in.
+        goals_differ = len({win.goal for win in wins}) > 1
+        reliable = (
+            procedures and goals_differ and fmean(_chance_to_repeat(win, procedures) for win in wins) >= _RELIABLE
+        )
+        if not reliable and (habits := habit_skills([each.lesson for each in notes if each.lesson])):
+            return habits
+        return skills + whereabouts_skills([each.survey for each in notes])
+
+
+def _chance_to_repeat(win: Episode, procedures: Sequence[Procedure]) -> float:
+    """That the first plan for the goal takes the win's key steps. It is low where they depend on more than the goal."""
+    plan, chance = plans_for(win.goal, procedures)[0], 1.0
+    for move in moves_of(win):
+        if move.command.form not in plan.search_forms:
+            if not plan.is_next(move.command):
+                return 0.0
+            chance /= len({command.kinds for command in map(parse, move.before) if plan.is_next(command)}) or 1
+            plan.advance(move.command)
+    return chance

@@ -1,0 +1,1 @@
+"""What can be held against a wrapper before any rollout."""

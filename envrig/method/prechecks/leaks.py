@@ -1,0 +1,91 @@
+"""Whether a wrapper shows the agent an answer or a solution that is known to us."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+from envrig.core import Action, Episode, Observation, Tool
+
+_TELLING_STEPS = 3  # naming fewer is how a Contract says what it wants
+
+
+@dataclass(frozen=True)
+class Secrets:
+    """What must not be shown, each in the form that `_plain` gives.
+
+    Attributes:
+        steps: The distinct steps of a way to win.
+        answer: The arguments of its last call that the goal does not give away.
+        alternatives: Other values that those may take. A text that names one of these too tells nothing.
+    """
+
+    steps: list[str] = field(default_factory=list)
+    answer: list[str] = field(default_factory=list)
+    alternatives: list[str] = field(default_factory=list)
+
+
+def secrets_of(solution: Sequence[Action], goal: str, tools: Sequence[Tool]) -> Secrets:
+    steps = list(dict.fromkeys(_plain(str(action)) for action in solution))
+    if not solution or solution[-1].command is not None:
+        return Secrets(steps)
+    last = solution[-1]
+    answer = [text for value in last.args.values() if (text := _plain(str(value))).strip() and text not in _plain(goal)]
+    schemas = [
+        each for tool in tools if tool.name == last.name for each in tool.parameters.get("properties", {}).values()
+    ]
+    options = {_plain(str(option)) for schema in schemas for option in schema.get("enum", ())}
+    return Secrets(steps, answer, sorted(options.difference(answer)))
+
+
+def leak_in(episode: Episode, secrets: Secrets) -> str | None:
+    pairs = list(_seen_and_said(episode, secrets))
+
+    def added(text: str, among: Sequence[tuple[str, str]] = pairs) -> bool:
+        return any(seen.count(text) > said.count(text) for seen, said in among)
+
+    named = sum(map(added, secrets.steps))
+    if named and named >= min(_TELLING_STEPS, len(secrets.steps)):
+        return (
+            f"it spells out {named} steps of a known solution" if named > 1 else "it shows the agent the known answer"
+        )
+    telling = [pair for pair in pairs if not any(added(other, [pair]) for other in secrets.alternatives)]
+    if secrets.answer and all(added(part, telling) for part in secrets.answer):
+        return "it shows the agent the known answer"
+    return "it lists only the winning action at every step" if _is_led(episode) else None
+
+
+def _seen_and_said(episode: Episode, secrets: Secrets) -> Iterator[tuple[str, str]]:
+    """Wherever a Contract altered an observation: that, and all that could honestly be in it, an echo too."""
+    assert episode.opening
+    staged = [step.env_observation for step in episode.steps if not step.action]
+    listed: set[str] = set()
+    for step in (episode.opening, *episode.own_steps):
+        honest = [step.env_observation, *(staged[-1:] if step is episode.opening else ())]
+        if bare := honest[-1]:
+            listed = set(bare.actions or ())
+        by_contract = any(name.startswith("contract") for name in step.changed_by)
+        if not (step.altered and by_contract) or step.altered.done:
+            continue
+        seen, said = _plain(_told(step.altered)), _plain(" ".join([*map(_told, honest), str(step.action or "")]))
+        if not (bare and bare.done):  # at a hand-over, the list is the next task's
+            seen += _plain(" ".join(set(step.altered.actions or ()) - listed))
+        commands = set(map(_plain, listed))
+        if commands.difference(secrets.steps) and all(each in seen for each in commands):
+            said += "".join(commands)  # the whole list in words tells nothing
+        yield seen, said
+
+
+def _told(observation: Observation | None) -> str:
+    return f"{observation.text} {observation.data or ''} {observation.error or ''}" if observation else ""
+
+
+def _is_led(episode: Episode) -> bool:
+    assert episode.opening
+    before = [episode.opening, *episode.own_steps][:-1]
+    hid_some = any(len(step.env_observation.actions or ()) > 1 for step in before if step.env_observation)
+    return episode.won and hid_some and all(len(step.observation.actions or ()) == 1 for step in before)
+
+
+def _plain(text: str) -> str:
+    """Lower-case words between blanks, so that a match needs whole words, and case or punctuation cannot hide it."""
+    return "".join(f" {word} " for word in re.findall(r"[^\W_]+", text.lower()))

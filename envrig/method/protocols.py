@@ -1,0 +1,115 @@
+"""What the pipeline asks of a designer and a miner. The agent is in `core.session`."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal, Protocol, TypeVar
+
+from envrig.core import Episode, Replayer, Skill, Task, Tool, Wrapper
+from envrig.core.calls import Ask
+
+Direction = Literal["easier", "harder", "drill"]
+Ruling = Literal["accepted", "too_hard", "too_easy", "no_gain", "unchanged", "blocking", "cheating", "broken"]
+ADVICE, CONTRACT = "advice", "contract"  # the findings of a diagnosis that comes from imported logs
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    """How one failure went wrong.
+
+    Attributes:
+        label: A few words, fit to name a cluster.
+        description: A sentence or two on the behaviour, not on the task. This is what is embedded.
+        findings: Named observations, each with the commands that it concerns.
+    """
+
+    label: str
+    description: str
+    findings: dict[str, list[str]] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Cluster:
+    """A cluster of failures: its name, and the diagnoses of its members, most typical first."""
+
+    name: str
+    diagnoses: Sequence[Diagnosis]
+
+
+@dataclass(frozen=True)
+class Attempt:
+    """A wrapper that was tried, its fresh rollouts, and what the objective made of them."""
+
+    wrapper: Wrapper
+    episodes: Sequence[Episode]
+    ruling: Ruling
+    reason: str
+
+
+@dataclass(frozen=True)
+class Link:
+    """A training task that a Chain may name. `env` is None for the experiment's own environment."""
+
+    task: Task
+    env: str | None = None
+
+
+@dataclass(frozen=True)
+class Brief:
+    """All that a designer knows of a task.
+
+    Attributes:
+        cluster: The cluster of its failures. None if it never failed, and in the arm `undiagnosed`.
+        aim: What the agent is to do in the wrapper, in words.
+        weakness: The behaviour that the user has named, where the direction is `drill`. The wrapper needs a measure.
+        wants_ladder: The objective makes good use of several variants, listed from the easiest to the hardest.
+        revision: 0 for the first proposal.
+        attempts: The wrappers that were turned down so far.
+        contrast: An episode of a similar training task: a loss if this one is to be harder, and else a win.
+        tools: What the agent can call.
+        state: What the bridge publishes at the start.
+    """
+
+    task: Task
+    direction: Direction
+    baseline: Sequence[Episode]
+    cluster: Cluster | None
+    aim: str = ""
+    weakness: str = ""
+    wants_ladder: bool = False
+    revision: int = 0
+    attempts: Sequence[Attempt] = ()
+    contrast: Episode | None = None
+    chainable: Sequence[Link] = ()
+    max_steps: int = 0
+    tools: Sequence[Tool] = ()
+    state: dict[str, Any] = field(default_factory=dict)
+
+
+class Designer(Protocol):
+    """Built with no arguments, anew for each call."""
+
+    def diagnose(self, failure: Episode, peers: Sequence[Episode], ask: Ask) -> Diagnosis:
+        """Describe one failure. `peers` are all graded episodes of the same task."""
+
+    def name(self, diagnoses: Sequence[Diagnosis], ask: Ask) -> str:
+        """A few words for a cluster, whose most typical diagnoses come first."""
+
+    def propose(self, brief: Brief, ask: Ask) -> Wrapper | list[Wrapper] | None:
+        """A wrapper, a ladder of them from the easiest to the hardest, or None if nothing is left to try."""
+
+
+Notes = TypeVar("Notes")
+
+
+class Miner(Protocol[Notes]):
+    """Built with no arguments, anew for each call. Notes cross processes by pickle.
+
+    In a later round it studies that round's episodes, and its skills join the bank. A miner with the attribute
+    `refits = True` studies those of all rounds instead, and its skills replace the bank.
+    """
+
+    def study(self, task: Task, episodes: Sequence[Episode], replayer: Replayer, ask: Ask) -> Notes:
+        """Take notes on one task's graded episodes."""
+
+    def distil(self, notes: Sequence[Notes]) -> list[Skill]:
+        """Turn the notes on all tasks into skills."""

@@ -1,0 +1,80 @@
+"""Which tasks are for training, for tuning and for scoring."""
+
+from collections.abc import Sequence
+
+from envrig.core import Environment, Task
+from envrig.core.splits import DEV, split_tasks
+from envrig.envs.checks.rules import repeated_id
+from envrig.method.rows import TaskRow
+from envrig.params import EnvParams
+from envrig.utils.errors import EnvrigError, suggest
+from envrig.utils.identity import digest
+
+
+def training_tasks(env: Environment, params: EnvParams) -> list[Task]:
+    """The whole training split, in the order in which seed 0 takes from it."""
+    return _splits(env, params)[env.training_split()]
+
+
+def wrappable_tasks(env: Environment, params: EnvParams) -> list[Task]:
+    """The training split without the dev tasks, and the training tasks first."""
+    splits = _splits(env, params)
+    pool = splits[env.training_split()]
+    return pool if DEV in splits else pool[: max(params.train_tasks, len(pool) - params.dev_tasks)]
+
+
+def training_sample(env: Environment, params: EnvParams, seed: int) -> list[Task]:
+    """One seed's training tasks. A smaller sample is part of a larger one, and none holds a dev task."""
+    pool = wrappable_tasks(env, params)
+    return (sorted(pool, key=lambda task: digest(seed, task.id)) if seed else pool)[: params.train_tasks]
+
+
+def _splits(env: Environment, params: EnvParams) -> dict[str, list[Task]]:
+    tasks = sorted(split_tasks(env, params.split_seed, params.held_out_share), key=lambda task: digest(task.id))
+    if repeated := repeated_id(tasks):
+        raise EnvrigError(repeated)
+    splits: dict[str, list[Task]] = {}
+    for task in tasks:
+        splits.setdefault(task.split, []).append(task)
+    if env.training_split() not in splits:
+        raise EnvrigError(
+            f"none of the bridge's {len(tasks)} tasks is in the training split '{env.training_split()}'. "
+            "Check its tasks(), and env.data."
+        )
+    return splits
+
+
+def select_tasks(env: Environment, params: EnvParams, seeds: Sequence[int] = (0,)) -> list[TaskRow]:
+    """The training tasks of any seed, the dev tasks, and the held-out ones that are to be scored."""
+    splits = _splits(env, params)
+    pool = splits.pop(env.training_split())
+    # Dev tasks come from the far end, so that they stay the same while env.train_tasks grows.
+    spare = splits.pop(DEV, None) or pool[params.train_tasks :][::-1]
+    dev = spare[: params.dev_tasks]
+    training = {task.id: task for seed in seeds for task in training_sample(env, params, seed)}.values()
+    rows = [TaskRow.of(task, "training") for task in training]
+    rows += [TaskRow.of(task, "dev", DEV) for task in dev]
+
+    scored = params.eval_splits or sorted(splits)
+    if not scored:
+        raise EnvrigError(
+            f"there is no held-out split to score beside the {len(pool)} tasks for training. "
+            "Give the bridge one, or more tasks if none names a split; or set env.eval_splits: [dev]."
+        )
+    for split in dict.fromkeys(scored):
+        if split == DEV and not dev:
+            raise EnvrigError(
+                f"no dev task is left of the {len(pool)} in the training split. "
+                "Lower env.train_tasks, and keep env.dev_tasks above 0."
+            )
+        if split == DEV:
+            continue
+        if split not in splits:
+            raise EnvrigError(f"env.eval_splits: '{split}' is no held-out split. {suggest(split, [*splits, DEV])}")
+        rows += [TaskRow.of(task, "held-out") for task in splits[split][: params.eval_tasks]]
+    return rows
+
+
+def scored_tasks(rows: list[TaskRow], params: EnvParams) -> list[TaskRow]:
+    dev = [row for row in rows if row.role == "dev"] if DEV in params.eval_splits else []
+    return dev[: params.eval_tasks] + [row for row in rows if row.role == "held-out"]

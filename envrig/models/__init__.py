@@ -1,0 +1,1 @@
+"""`Model`, its prompts, and the client that reaches a provider."""

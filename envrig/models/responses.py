@@ -1,0 +1,95 @@
+"""Read what a server sent, and notice the ways in which servers go quietly wrong."""
+
+import json
+from typing import Any
+
+from pydantic import BaseModel, Field
+
+from envrig.core.calls import Reply, Request
+from envrig.core.plain import require_shallow
+from envrig.utils.sizes import tokens_in
+
+WARNINGS = {
+    "tools_ignored": "the server ignores or refuses tools, so the agent uses the text format.",
+    "prompt_cut": "the server counted far fewer prompt tokens than were sent, so the prompt is being shortened. Raise "
+    "its context (Ollama: OLLAMA_CONTEXT_LENGTH) or lower llm.context_tokens.",
+    "too_long": "a prompt was too long for the server and is being shortened. Lower llm.context_tokens.",
+    "filtered": "the provider's content filter declined a question of the designer or the miner, which is skipped.",
+    "only_reasoning": "a reply held reasoning and no answer. Check the server's reasoning parser (vLLM: "
+    "--reasoning-parser), or raise the token limit in llm.sampling.",
+    "reply_cut": "a reply was cut off at its token limit. Raise that in llm.sampling.",
+    "no_usage": "the server reports no token counts, so they are estimated from the length of the text.",
+}
+# English runs to 4 or 5 characters a token. Twice that means that text went missing.
+_IMPLAUSIBLE_CHARACTERS_PER_TOKEN = 8
+_SHORT_PROMPT = 8_000
+
+
+class _Usage(BaseModel):
+    prompt_tokens: int | None = None
+    completion_tokens: int | None = None
+    total_tokens: int | None = None
+    prompt_tokens_details: dict[str, Any] | None = None
+    completion_tokens_details: dict[str, Any] | None = None
+
+
+class _Choice(BaseModel):
+    message: dict[str, Any]
+    finish_reason: str | None = None
+
+
+class _Completion(BaseModel):
+    choices: list[_Choice] = Field(min_length=1)
+    model: str | None = None
+    usage: _Usage | None = None
+
+
+def read_response(body: Any, request: Request, choosing_format: bool) -> Reply:
+    """Raises ValueError if `body` is no chat completion."""
+    completion = _Completion.model_validate(body)
+    choice, usage = completion.choices[0], completion.usage or _Usage()
+    if choice.finish_reason in ("error", "abort"):
+        raise ValueError("the server broke off")
+    require_shallow(choice.message, "a reply", ValueError)
+    # Half of a surrogate pair is valid in JSON, and in nothing that stores it.
+    message = json.loads(json.dumps(choice.message, ensure_ascii=False).encode(errors="replace"))
+    prompt_tokens = usage.prompt_tokens or tokens_in(request.body["messages"])
+    # Gemini counts its thinking in the total alone, and bills it as output.
+    completion_tokens = max(usage.completion_tokens or 0, (usage.total_tokens or 0) - prompt_tokens)
+    ignored_tools = request.check and choosing_format and not message.get("tool_calls")
+    return Reply(
+        message=message,
+        finish_reason=choice.finish_reason,
+        served_by=completion.model,
+        prompt_tokens=prompt_tokens,
+        cached_tokens=int((usage.prompt_tokens_details or {}).get("cached_tokens") or 0),
+        completion_tokens=completion_tokens if usage.prompt_tokens else tokens_in(message),
+        reasoning_tokens=int((usage.completion_tokens_details or {}).get("reasoning_tokens") or 0),
+        warning="tools_ignored" if ignored_tools else _warning(request, choice, usage),
+    )
+
+
+def _warning(request: Request, choice: _Choice, usage: _Usage) -> str | None:
+    message = choice.message
+    texts = [str(each.get("content") or "") for each in request.body["messages"]]
+    sent = sum(len(text) - text.count("  ") * 2 for text in texts)  # runs of blanks take hardly any tokens
+    if usage.prompt_tokens and sent > max(_SHORT_PROMPT, usage.prompt_tokens * _IMPLAUSIBLE_CHARACTERS_PER_TOKEN):
+        return "prompt_cut"
+    answered = message.get("content") or message.get("tool_calls")
+    if not answered and (message.get("reasoning_content") or message.get("reasoning")):
+        return "only_reasoning"
+    if choice.finish_reason == "length" and not request.check:
+        return "reply_cut"
+    return None if usage.prompt_tokens else "no_usage"
+
+
+def error_text(body: str) -> str:
+    """The message in an error body, on one short line. Gemini wraps its errors in a list."""
+    try:
+        error = json.loads(body)
+        error = error[0] if isinstance(error, list) else error
+        error = error.get("error") or error.get("detail") or error
+        body = str(error["message"] if isinstance(error, dict) else error)
+    except (ValueError, LookupError, AttributeError):
+        pass
+    return " ".join(body.split())[:300]

@@ -1,1 +1,0 @@
-"""The store as one HTML page."""

@@ -1,0 +1,1 @@
+"""The store, the report and the exports."""

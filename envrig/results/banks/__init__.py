@@ -1,0 +1,1 @@
+"""Banks of skills as Agent Skills folders."""

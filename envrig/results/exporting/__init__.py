@@ -1,0 +1,1 @@
+"""Skills, wrappers and predictions out of the store."""

@@ -1,0 +1,152 @@
+"""The store as one HTML file that needs nothing else."""
+
+import base64
+import hashlib
+import json
+import re
+from functools import partial
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+import jinja2
+from duckdb import DuckDBPyConnection
+from markupsafe import Markup, escape
+
+from envrig.core import Action, Contract
+from envrig.results import summary
+from envrig.results.report import plots, tallies
+from envrig.results.report.cluster_map import cluster_map, colour_of
+from envrig.results.report.selection import SAMPLE_SEED, Row, rows, select
+from envrig.results.report.trajectories import clipped, read_episodes
+from envrig.results.store.query import open_store
+from envrig.results.store.results import is_scripted
+from envrig.results.tables import plain_text
+from envrig.utils.errors import EnvrigError
+from envrig.utils.masking import masked
+from envrig.utils.outputs import write_output
+
+_MAX_PLOTTED = 8
+_ARM_MEANINGS = {
+    "none": "has no skills",
+    "baseline_only": "has those from the first rollouts alone",
+    "original": "is the control, with those from the unwrapped tasks at the same cost",
+    "generated": "has those from newly generated tasks",
+    "undiagnosed": "has those from wrappers that were designed without a diagnosis",
+    "random_recall": "has the reshaped skills, but is given random ones and not the nearest",
+    "reshaped": "has those from the wrapped tasks",
+}
+
+
+def export_report(store_path: Path, path: Path) -> None:
+    if path.resolve() == store_path.resolve():
+        raise EnvrigError(f"the report would overwrite the store {store_path}. Name another file with --output.")
+    write_output(path, _page(store_path))
+
+
+def write_report(store_path: Path, path: Path) -> None:
+    """For the pipeline's own report, which DVC answers for."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(masked(_page(store_path)), encoding="utf-8", newline="\n")
+
+
+def _page(store_path: Path) -> str:
+    with open_store(store_path) as store:
+        content = _results(store) | _evidence(store)
+    assets = files("envrig.results.report") / "assets"
+    style, script = ((assets / name).read_text(encoding="utf-8") for name in ("page.css", "page.js"))
+    script_digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
+    page = _jinja().get_template("page.html.jinja")
+    return page.render(content, style=Markup(style), script=Markup(script), script_digest=script_digest)
+
+
+def _results(store: DuckDBPyConnection) -> dict[str, Any]:
+    rounds = summary.figures_by_round(store)
+    figures = summary.last_round(rounds)
+    splits = summary.splits_in(figures)
+    return {
+        "summary": summary,
+        "arm_meanings": _ARM_MEANINGS,
+        "rounds": rounds,
+        "figures": figures,
+        "scripted": is_scripted(store),
+        "caveats": summary.caveats(store),
+        "success_plots": {split: plots.success_plot(figures, split) for split in splits},
+        "rounds_plots": {split: plots.rounds_plot(rounds, split) for split in splits if len(rounds) > 1},
+        "shifts": tallies.shifts_grid(store, list(rounds)),
+        "behaviour": tallies.behaviour_grid(figures),
+        "stages": tallies.stages_grid(store),
+        "totals": tallies.totals(store),
+        "logs": tallies.imported_outcomes(store),
+        "runs": rows(store, "SELECT params->>'$.env.bridge' AS bridge, * EXCLUDE (params) FROM runs"),
+    }
+
+
+def _evidence(store: DuckDBPyConnection) -> dict[str, Any]:
+    chosen = select(store)
+    episodes, room = read_episodes(store, chosen.linked_episodes + chosen.drawn_episodes)
+    groups: dict[tuple[int | None, int | None], list[Row]] = {}
+    for cluster in chosen.clusters.values():
+        groups.setdefault((cluster["seed"], cluster["round"]), []).append(cluster)
+    of_logs = [cluster for cluster in chosen.clusters.values() if cluster["seed"] is None]
+    of_run = next((members for (seed, _), members in groups.items() if seed is not None), [])
+    mapped = [members for members in (of_run, of_logs) if members]
+    flaws = [cluster for cluster in of_logs if cluster["share_of_losses"] is not None][:_MAX_PLOTTED]
+    return chosen._asdict() | {
+        "episodes": episodes,
+        "room": room,
+        "sample_seed": SAMPLE_SEED,
+        "maps": [(members, cluster_map(members, partial(_address, "cluster"))) for members in mapped],
+        "unmapped": [cluster for cluster in chosen.clusters.values() if cluster not in of_run + of_logs],
+        "of_logs": of_logs,
+        "flaws": flaws,
+        "shares_plot": plots.shares_plot(flaws) if flaws else None,
+    }
+
+
+def _jinja() -> jinja2.Environment:
+    jinja = jinja2.Environment(
+        loader=jinja2.PackageLoader("envrig.results.report", "assets"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        finalize=_readable,
+    )
+    jinja.globals |= {"anchor": _anchor, "colour_of": colour_of}
+    jinja.filters |= {"clip": lambda text, most: clipped(text or "", most), "coded": _coded, "layers": _layers}
+    return jinja
+
+
+def _readable(value: object) -> object:
+    if isinstance(value, str) and not isinstance(value, Markup):
+        return plain_text(value)
+    return "" if value is None else value
+
+
+def _coded(text: str) -> Markup:
+    """Escaped, with what stands in backticks as code."""
+    return Markup(re.sub(r"`([^`\n]+)`", r"<code>\1</code>", str(escape(_readable(text)))))
+
+
+def _anchor(kind: str, key: str) -> str:
+    return f"{kind}-{quote(key, safe='')}"
+
+
+def _address(kind: str, key: str) -> str:
+    return f"#{_anchor(kind, key)}"
+
+
+def _layers(stored: str) -> list[tuple[str, str]]:
+    """Each layer's name as `steps.changed_by` has it, and its code."""
+    return [(f"{layer['kind']}:{at}", _code(layer)) for at, layer in enumerate(json.loads(stored or "[]"))]
+
+
+def _code(layer: Row) -> str:
+    if layer["kind"] == "stage":
+        return "\n".join(str(Action(**action)) for action in layer["actions"])
+    if layer["kind"] == "contract":
+        ready = f"# The ready Contract {layer['use']}\n" if layer.get("use") else ""
+        return ready + Contract(**layer).source.strip()
+    return " of ".join(filter(None, (layer["task_id"], layer.get("env"))))

@@ -1,0 +1,126 @@
+"""Choose what the page holds. Whatever a chosen skill, wrapper or cluster traces to is chosen too."""
+
+from typing import Any, NamedTuple
+
+from duckdb import DuckDBPyConnection
+
+Row = dict[str, Any]
+
+SAMPLE_SEED = 0
+MAX_SKILLS, MAX_WRAPPERS, MAX_CLUSTERS, MAX_EPISODES = 60, 80, 40, 300
+_MIN_DRAWN = 60
+_LINKS = 3
+
+
+def _drawn(column: str) -> str:
+    """An order that is random, and yet the same for equal stores and any number of threads."""
+    return f"md5('{SAMPLE_SEED}' || {column})"
+
+
+# The first of every bank come before the second of any. Of a skill's sources, those with a whole trace come first.
+_SKILLS = f"""
+WITH used AS (
+    SELECT skill_id, count_if(relation = 'source') AS mined_from, count_if(relation = 'retrieved') AS given,
+        list(episode_id ORDER BY cluster_id IS NULL, wrapper_id IS NULL, {_drawn("episode_id")})
+            FILTER (relation = 'source')[:{_LINKS}] AS sources
+    FROM episode_skills JOIN episodes USING (episode_id) LEFT JOIN wrappers USING (wrapper_id) GROUP BY ALL
+), chosen AS (
+    SELECT * EXCLUDE (embedding, data) FROM skills LEFT JOIN used USING (skill_id)
+    ORDER BY row_number() OVER (
+        PARTITION BY arm, seed IS NULL ORDER BY round DESC, seed, support DESC, skill_id
+    ), skill_id LIMIT {MAX_SKILLS}
+)
+FROM chosen ORDER BY round DESC, arm IS DISTINCT FROM 'reshaped', arm, seed, support DESC, title, skill_id
+"""
+
+# What an episode traces to: its wrapper, and a failure of the same task, seed and round. That may be itself.
+# An episode without an arm belongs to all of them.
+_TRACES = """
+WITH failed AS (
+    SELECT episode_id AS failure, cluster_id, rank, task_id, seed, round, arm
+    FROM failures JOIN episodes USING (episode_id)
+)
+SELECT episode_id, wrapper_id, nullif(failure, episode_id) AS failure,
+    coalesce(w.cluster_id, f.cluster_id) AS cluster_id
+FROM episodes e LEFT JOIN wrappers w USING (wrapper_id)
+LEFT JOIN failed f ON f.task_id = e.task_id AND (f.seed, f.round) IS NOT DISTINCT FROM (e.seed, e.round)
+    AND coalesce(f.arm = e.arm, true)
+WHERE episode_id IN (SELECT unnest($ids::VARCHAR[]))
+QUALIFY row_number() OVER (
+    PARTITION BY episode_id
+    ORDER BY f.failure <> episode_id, f.cluster_id <> w.cluster_id, rank, f.failure, f.cluster_id
+) = 1
+"""
+
+_WRAPPERS = f"""
+WITH bare AS (
+    SELECT task_id, seed, round, arm, count(*) AS bare_rollouts, count_if(outcome = 'success') AS bare_successes,
+        min_by(episode_id, (outcome, episode_id)) AS before
+    FROM episodes WHERE wrapper_id IS NULL AND stage IN ('baseline', 'import') AND outcome IN ('success', 'failure')
+    GROUP BY ALL
+), wrapped AS (
+    SELECT wrapper_id, min_by(episode_id, (outcome <> 'success', episode_id)) AS after FROM episodes GROUP BY ALL
+)
+SELECT w.*, bare_rollouts, bare_successes, before, after, g.* EXCLUDE (wrapper_id, cluster_id),
+    CASE WHEN losses NOTNULL THEN 0 WHEN ruling = 'cheating' OR review NOTNULL THEN 1
+        WHEN status = 'accepted' THEN 2 WHEN status = 'untried' THEN 4 ELSE 3 END AS interest
+FROM wrappers w LEFT JOIN wrapped USING (wrapper_id) LEFT JOIN guards g USING (wrapper_id)
+LEFT JOIN bare b ON (b.task_id, b.seed, b.round) IS NOT DISTINCT FROM (w.task_id, w.seed, w.round)
+    AND (b.arm IS NULL OR b.arm = w.arm)
+QUALIFY row_number() OVER (ORDER BY interest, {_drawn("wrapper_id")}) <= {MAX_WRAPPERS}
+    OR wrapper_id IN (SELECT unnest($ids::VARCHAR[]))
+ORDER BY interest, losses_caught DESC, w.round DESC, w.seed, w.task_id, attempt, rung, wrapper_id
+"""
+
+# A cluster's id ends in its rank.
+_CLUSTERS = f"""
+WITH ranked AS (
+    SELECT *, row_number() OVER (PARTITION BY seed, round ORDER BY length(cluster_id), cluster_id) AS number,
+        row_number() OVER (PARTITION BY seed IS NULL ORDER BY round DESC, seed, length(cluster_id), cluster_id) AS place
+    FROM clusters
+)
+SELECT * REPLACE (examples[:{_LINKS}] AS examples) FROM ranked
+WHERE place <= {MAX_CLUSTERS} OR cluster_id IN (SELECT unnest($ids::VARCHAR[])) ORDER BY seed IS NULL, place
+"""
+
+_SAMPLE = f"""SELECT episode_id FROM episodes WHERE episode_id NOT IN (SELECT unnest($ids::VARCHAR[]))
+ORDER BY stage IN ('audit', 'gate'), {_drawn("episode_id")} LIMIT $count"""
+
+
+class Selection(NamedTuple):
+    """Rows by id. `traces` is by the id of a skill's source episode."""
+
+    skills: dict[str, Row]
+    traces: dict[str, Row]
+    wrappers: dict[str, Row]
+    clusters: dict[str, Row]
+    linked_episodes: list[str]
+    drawn_episodes: list[str]
+
+
+def rows(store: DuckDBPyConnection, query: str, **values: object) -> list[Row]:
+    cursor = store.execute(query, values)
+    names = [column[0] for column in cursor.description]
+    return [dict(zip(names, row, strict=True)) for row in cursor.fetchall()]
+
+
+def select(store: DuckDBPyConnection) -> Selection:
+    skills = rows(store, _SKILLS)
+    traces = rows(store, _TRACES, ids=[source for skill in skills for source in skill["sources"] or ()])
+    wrappers = rows(store, _WRAPPERS, ids=_named(traces, "wrapper_id"))
+    clusters = rows(store, _CLUSTERS, ids=_named(traces + wrappers, "cluster_id"))
+    examples = {example for cluster in clusters for example in cluster["examples"] or ()}
+    linked = sorted(examples.union(_named(traces, "episode_id", "failure"), _named(wrappers, "before", "after")))
+    drawn = rows(store, _SAMPLE, ids=linked, count=max(MAX_EPISODES - len(linked), _MIN_DRAWN))
+    return Selection(
+        {row["skill_id"]: row for row in skills},
+        {row["episode_id"]: row for row in traces},
+        {row["wrapper_id"]: row for row in wrappers},
+        {row["cluster_id"]: row for row in clusters},
+        linked,
+        _named(drawn, "episode_id"),
+    )
+
+
+def _named(found: list[Row], *columns: str) -> list[str]:
+    return sorted({row[column] for row in found for column in columns} - {None})

@@ -1,0 +1,78 @@
+"""Build the DuckDB store from the stages' Parquet files."""
+
+import json
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import duckdb
+
+from envrig.results.store.imports import editing, rebuilding
+from envrig.results.store.loading import load
+from envrig.results.store.results import add_results
+from envrig.utils.identity import digest
+
+
+def build_store(
+    path: Path,
+    sources: Mapping[str, Sequence[Path]],
+    run: Mapping[str, object],
+    later_costs: Mapping[str, float],
+    reviews: Sequence[tuple[str, str, str]] = (),
+    promotions: Sequence[Mapping[str, object]] = (),
+) -> None:
+    """Build the store anew, with whatever was imported beside it.
+
+    Args:
+        path: Where the store goes.
+        sources: The Parquet files of each kind.
+        run: The row of `runs`, without its id.
+        later_costs: By call, for those that were made before their price was given.
+        reviews: Decisions, each with its note and its wrapper's id.
+        promotions: The rows of that table.
+    """
+    with rebuilding(path) as store:
+        row = {**run, "run_id": digest(run), "params": json.dumps(run["params"])}
+        store.execute(f"INSERT INTO runs ({', '.join(row)}) VALUES ({', '.join('?' * len(row))})", [*row.values()])
+        load(store, sources)
+        for review in reviews:
+            store.execute("UPDATE wrappers SET review = ?, review_note = ? WHERE wrapper_id = ?", review)
+        store.execute(
+            """UPDATE llm_calls SET cost = later.cost
+            FROM (SELECT unnest($1::VARCHAR[]) AS call_id, unnest($2::DOUBLE[]) AS cost) later
+            WHERE llm_calls.call_id = later.call_id AND llm_calls.cost ISNULL""",
+            [list(later_costs), list(later_costs.values())],
+        )
+        _sum_calls(store)
+        add_results(store)
+        _set_promotions(store, promotions)
+
+
+def add_to_store(path: Path, sources: Mapping[str, Sequence[Path]]) -> None:
+    """Episodes and calls that enter no result."""
+    with editing(path) as store:
+        load(store, sources)
+        _sum_calls(store)
+
+
+def refresh_promotions(path: Path, rows: Sequence[Mapping[str, object]]) -> None:
+    with editing(path) as store:
+        _set_promotions(store, rows)
+
+
+def _set_promotions(store: duckdb.DuckDBPyConnection, rows: Sequence[Mapping[str, object]]) -> None:
+    store.execute("DELETE FROM promotions")
+    for row in rows:
+        values = [json.dumps(value) if isinstance(value, dict) else value for value in row.values()]
+        store.execute(f"INSERT INTO promotions ({', '.join(row)}) VALUES ({', '.join('?' * len(row))})", values)
+
+
+def _sum_calls(store: duckdb.DuckDBPyConnection) -> None:
+    # As decimals, whose sum does not depend on the order of adding.
+    store.execute(
+        """UPDATE episodes SET cost = calls.cost, warnings = calls.warnings
+        FROM (
+            SELECT episode_id, sum(cost::DECIMAL(18, 9)) AS cost,
+                string_agg(DISTINCT warning ORDER BY warning) AS warnings
+            FROM llm_calls GROUP BY ALL
+        ) calls WHERE episodes.episode_id = calls.episode_id"""
+    )

@@ -1,0 +1,105 @@
+"""Episodes out of a store."""
+
+import json
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import duckdb
+from pydantic_core import from_json
+
+from envrig.core import Action, Episode, Observation, Step, Verdict
+from envrig.results.store.query import open_store
+
+# Graded, on no dev or held-out task, and in no wrapper that may have rigged the verdict or was never judged.
+LEARNABLE = """outcome IN ('success', 'failure') AND stage NOT IN ('audit', 'gate', 'try')
+    AND task_id NOT IN (SELECT task_id FROM tasks WHERE role IN ('dev', 'held-out'))
+    AND (wrapper_id IS NULL OR wrapper_id NOT IN (
+        SELECT wrapper_id FROM wrappers
+        WHERE status IN ('refused', 'flagged') OR ruling = 'cheating' OR review = 'rejected'
+    ))"""
+_AT_ONCE = 500
+_EPISODES = """SELECT episode_id, task_id, seed, outcome, score, parts, details, error, late_error, ending, tokens,
+    seconds, env_first_observation, first_observation,
+    coalesce(nullif(goal, ''), (SELECT min(goal) FROM tasks WHERE tasks.task_id = episodes.task_id), '') AS goal
+FROM episodes WHERE episode_id IN (SELECT unnest(?::VARCHAR[])) ORDER BY episode_id"""
+_STEPS = """SELECT episode_id, turn, part, message, action, tool, arguments, env_action, env_observation, observation,
+    error, changed_by
+FROM steps WHERE episode_id IN (SELECT unnest(?::VARCHAR[])) ORDER BY episode_id, t"""
+
+
+def stored_episodes(store: Path, where: str, parameters: Sequence[object] = ()) -> Iterator[Episode]:
+    """In the order of their ids. Of an observation, the store has only the text and the error.
+
+    Args:
+        store: The store's file.
+        where: A condition in SQL on the table `episodes`. Values go in `parameters`, each for a `?`.
+        parameters: Those values.
+    """
+    with open_store(store) as connection:
+        chosen = connection.execute(f"SELECT DISTINCT episode_id FROM episodes WHERE {where} ORDER BY ALL", parameters)
+        ids = [episode_id for (episode_id,) in chosen.fetchall()]
+        for start in range(0, len(ids), _AT_ONCE):
+            some = ids[start : start + _AT_ONCE]
+            steps = defaultdict(list)
+            for row in _rows(connection, _STEPS, some):
+                steps[row["episode_id"]].append(_step(row))
+            yield from (_episode(row, steps[row["episode_id"]]) for row in _rows(connection, _EPISODES, some))
+
+
+def _rows(connection: duckdb.DuckDBPyConnection, query: str, ids: list[str]) -> Iterator[dict[str, Any]]:
+    cursor = connection.execute(query, [ids])
+    names = [column[0] for column in cursor.description]
+    return (dict(zip(names, row, strict=True)) for row in cursor.fetchall())
+
+
+def _episode(row: dict[str, Any], steps: list[Step]) -> Episode:
+    verdict = None
+    if row["outcome"] in ("success", "failure"):
+        parts = tuple(map(Verdict.of, row["parts"] or ()))
+        verdict = Verdict(row["outcome"] == "success", row["score"], parts, json.loads(row["details"] or "{}"))
+    said, altered = _sides(row["env_first_observation"], row["first_observation"], None)
+    return Episode(
+        row["task_id"],
+        row["goal"],
+        row["seed"] or 0,
+        Step(env_observation=said, altered=altered) if said or altered else None,
+        tuple(steps),
+        verdict,
+        row["error"],
+        seconds=row["seconds"],
+        id=row["episode_id"],
+        tokens=row["tokens"],
+        ending=row["ending"],
+        late_error=row["late_error"],
+    )
+
+
+def _step(row: dict[str, Any]) -> Step:
+    sent, got = row["action"], row["env_action"]
+    call = (
+        _parsed(got if sent is None else sent)
+        if row["tool"] is None
+        else Action(row["tool"], from_json(row["arguments"]))
+    )
+    return Step(
+        None if sent is None else call,
+        None if got is None else call if sent in (None, got) else _parsed(got),
+        *_sides(row["env_observation"], row["observation"], row["error"]),
+        changed_by=tuple(row["changed_by"].split(",")) if row["changed_by"] else (),
+        part=row["part"],
+        turn=row["turn"],
+        message=row["message"],
+    )
+
+
+def _parsed(text: str | None) -> Action | None:
+    return None if text is None else Action.parse(text) or Action.do(text)
+
+
+def _sides(said: str | None, seen: str | None, error: str | None) -> tuple[Observation | None, Observation | None]:
+    """What the environment said, and what the layers made of it if that differs."""
+    if seen is None or seen == said:
+        return None if said is None else Observation(said, error=error), None
+    return None if said is None else Observation(said), Observation(seen, error=error)

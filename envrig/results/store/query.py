@@ -1,0 +1,77 @@
+"""Read a store."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import duckdb
+
+from envrig.utils.errors import EnvrigError
+
+FORMAT_VERSION = 1
+OFFLINE: dict[str, Any] = {"autoinstall_known_extensions": False}
+
+
+class Answer(NamedTuple):
+    columns: list[str]
+    rows: list[tuple[Any, ...]]
+
+
+@contextmanager
+def open_store(path: Path, others: Mapping[str, Path] | None = None) -> Iterator[duckdb.DuckDBPyConnection]:
+    """A read-only connection, with each of `others` attached under its name."""
+    if not path.is_file():
+        raise EnvrigError(f"there is no store at {path}. `envrig run` writes one as it ends; or name one with --store.")
+    try:
+        with duckdb.connect(path, read_only=True, config=OFFLINE) as store:
+            require_our_format(store, path)
+            for name, other in (others or {}).items():
+                alias = name.replace('"', '""')
+                store.execute(f'ATTACH {duckdb.ConstantExpression(str(other))} AS "{alias}" (READ_ONLY)')
+                require_our_format(store, other, f'"{alias}".main.store_format')
+            yield store
+    except duckdb.Error as error:
+        raise explained(error, path) from error
+
+
+def require_our_format(store: duckdb.DuckDBPyConnection, path: Path, table: str = "store_format") -> None:
+    try:
+        [(version,)] = store.execute(f"SELECT max(version) FROM {table}").fetchall()
+    except (duckdb.CatalogException, duckdb.BinderException):
+        version = None
+    if not isinstance(version, int):
+        raise _no_store(path)
+    if version > FORMAT_VERSION:
+        raise EnvrigError(f"the store {path} has format {version}, from a newer envrig. Upgrade envrig.")
+
+
+def explained(error: duckdb.Error, path: Path) -> EnvrigError:
+    if "WAL does not match" in str(error):
+        return stray_writes(path)
+    if "not a valid DuckDB database" in str(error) or "Cannot launch in-memory" in str(error):
+        return _no_store(path)
+    return EnvrigError(f"{path}: {error}")
+
+
+def stray_writes(path: Path) -> EnvrigError:
+    return EnvrigError(
+        f"{path}.wal holds what a DuckDB client wrote to an earlier store. Close the client, and move that file away."
+    )
+
+
+def _no_store(path: Path) -> EnvrigError:
+    return EnvrigError(f"{path} is no store of envrig's, or is damaged. Move it away, or name another with --store.")
+
+
+def last_round_in(path: Path) -> int:
+    """0 where no run has finished."""
+    return int(query_store(path, "SELECT coalesce(max(round), 0) FROM results").rows[0][0]) if path.is_file() else 0
+
+
+def query_store(path: Path, query: str, others: Mapping[str, Path] | None = None) -> Answer:
+    with open_store(path, others) as store:
+        if not store.extract_statements(query):
+            raise EnvrigError("the query is empty. Try: envrig sql 'FROM results'")
+        cursor = store.execute(query)
+        return Answer([column[0] for column in cursor.description], cursor.fetchall())

@@ -1,0 +1,89 @@
+"""Print the answer to a query. Stored text stays text, in a terminal and in a spreadsheet."""
+
+from __future__ import annotations
+
+import csv
+import re
+import sys
+from typing import TYPE_CHECKING, Any
+
+from pydantic_core import to_json
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from envrig.utils.masking import Secrets
+from envrig.utils.texts import map_texts
+
+if TYPE_CHECKING:  # DuckDB is slow to import, and reading a bank needs only `printable`
+    from envrig.results.store.query import Answer
+
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+
+
+def wide_console() -> Console:
+    """Fits a terminal, and never wraps a line that goes to a file or a pipe."""
+    return Console(highlight=False, markup=False, emoji=False, width=None if sys.stdout.isatty() else 100_000)
+
+
+def plain_table(*headers: str) -> Table:
+    return Table(*headers, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+
+
+def print_table(answer: Answer) -> None:
+    answer, table = _masked(answer), plain_table()
+    for column in answer.columns:
+        table.add_column(_cell(column), overflow="fold")
+    for row in answer.rows:
+        table.add_row(*map(_cell, row))
+    wide_console().print(table)
+
+
+def print_csv(answer: Answer) -> None:
+    answer, writer = _masked(answer), csv.writer(sys.stdout, lineterminator="\n")
+    for row in (answer.columns, *answer.rows):
+        writer.writerow(_csv_text(value) if isinstance(value, str) else value for value in row)
+
+
+def print_json(answer: Answer) -> None:
+    answer = _masked(answer)
+    # Two columns may share a name, as after a join, but two keys may not.
+    keys = [f"{name}:{at + 1}" if name in answer.columns[:at] else name for at, name in enumerate(answer.columns)]
+    rows = [dict(zip(keys, row, strict=True)) for row in answer.rows]
+    print(to_json(rows, indent=2, inf_nan_mode="null", bytes_mode="base64").decode())
+
+
+def _masked(answer: Answer) -> Answer:
+    """Imports and runs mask what they store, but a store may be older than that, or than a key's variable."""
+    texts: list[dict[str, str]] = []
+
+    def note(text: str, name: str) -> str:
+        texts.append({name: text})
+        return text
+
+    map_texts(answer, note)  # the texts alone, since a row may hold what is no JSON
+    return Secrets(texts).hide(answer)
+
+
+def _csv_text(text: str) -> str:
+    spelt_out = "\r\n".join(map(printable, text.split("\r\n")))
+    return f"'{spelt_out}" if text.startswith(_FORMULA_STARTS) else spelt_out
+
+
+def _cell(value: Any) -> Text:
+    if value is None:
+        return Text("NULL", style="dim")
+    text = str(round(value, 4) if isinstance(value, float) and abs(value) >= 0.001 else value)
+    return Text(printable(text))
+
+
+def printable(text: str) -> str:
+    """With control characters spelt out, so that a text cannot steer the terminal."""
+    return _CONTROL.sub(lambda match: repr(match[0])[1:-1], text)
+
+
+def plain_text(text: str) -> str:
+    """As `printable`, for a text whose lines may end as on Windows."""
+    return printable(text.replace("\r\n", "\n"))

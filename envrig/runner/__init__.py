@@ -1,0 +1,1 @@
+"""Jobs, worker processes, the journal and the budget."""

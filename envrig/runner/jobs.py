@@ -1,0 +1,89 @@
+"""The unit of work that a worker process runs."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Generator, Sequence
+from typing import Any, ClassVar, Generic, TypeAlias, TypeVar
+
+from pydantic import TypeAdapter
+
+from envrig.core import Environment
+from envrig.core.calls import Ask
+from envrig.runner.journal import Journal
+from envrig.utils.errors import EnvrigError
+from envrig.utils.masking import masked
+
+Result = TypeVar("Result")
+
+
+class Job(ABC, Generic[Result]):
+    """Work that needs an environment or a model. It and its result cross processes by pickle."""
+
+    ROLE: ClassVar = "agent"  # whose code it runs, beside the environment's
+    TRIES: ClassVar = 1  # each on a new environment, before it counts as crashed
+
+    @property
+    @abstractmethod
+    def id(self) -> str:
+        """The job's identity. With a call's index and request, it keys the reply in the journal."""
+
+    @abstractmethod
+    def run(self, env: Environment, ask: Ask) -> Result:
+        """Do the work, in a worker."""
+
+    def masked(self, result: Result) -> Result:
+        """The result without secrets, where it will be stored."""
+        return result
+
+    @property
+    def is_unmetered(self) -> bool:
+        """Whether it calls a model behind our back, so that a budget can only keep it from starting."""
+        return False
+
+    def recall(self, journal: Journal) -> Result | None:
+        """The result of an earlier run, if this kind of job keeps one."""
+        return None
+
+    def save(self, journal: Journal, result: Result) -> None:
+        """Keep the result for `recall`."""
+
+    def calls_behind(self, result: Result) -> Sequence[str]:
+        """The journal's keys for the model calls that a recalled result rests on."""
+        return ()
+
+    def fault_in(self, result: Result) -> str | None:
+        """What broke, if the result is one that a working set-up would not give."""
+        return None
+
+    def crashed(self, reason: str) -> Result:
+        """The result of a job whose environment raised or hung, or that kills its process even when it runs alone."""
+        raise EnvrigError(f"{type(self).__name__} {self.id} stopped the run: {reason}")
+
+
+class CachedJob(Job[Result]):
+    """A job whose result the journal keeps."""
+
+    RESULT: ClassVar[TypeAdapter[Any]]
+
+    @property
+    def journal_key(self) -> str | None:
+        """Covers all that decides the result. None keeps nothing."""
+        return self.id
+
+    def masked(self, result: Result) -> Result:
+        return masked(result)
+
+    def is_final(self, result: Result) -> bool:
+        """Whether another try would end the same way."""
+        return True
+
+    def recall(self, journal: Journal) -> Result | None:
+        kept = (key := self.journal_key) and journal.get(key)
+        return self.RESULT.validate_json(kept) if kept else None
+
+    def save(self, journal: Journal, result: Result) -> None:
+        if (key := self.journal_key) and self.is_final(result):
+            journal.put(key, self.RESULT.dump_json(result).decode())
+
+
+# Yields jobs and is sent their results. A plan sees its own results alone, so timing cannot change what it does.
+Plan: TypeAlias = Generator[Sequence[Job[Any]], list[Any], Result]

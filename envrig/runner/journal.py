@@ -1,0 +1,194 @@
+"""Everything that was paid for, kept outside DVC's outputs so that no rerun can delete it."""
+
+import itertools
+import sqlite3
+import zlib
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+
+from pydantic import TypeAdapter
+
+from envrig.core.calls import UNRECORDED, Call
+from envrig.runner.budget import Endpoint, Spent
+from envrig.utils.errors import EnvrigError
+
+FORMAT_VERSION = 2
+_CALL = TypeAdapter(Call)
+_TABLES = (
+    "CREATE TABLE IF NOT EXISTS entries (key TEXT PRIMARY KEY, value BLOB NOT NULL)",
+    # The long value comes last, so that summing the others need not read it.
+    """CREATE TABLE calls (
+        call_id TEXT, endpoint TEXT, role TEXT, model TEXT, prompt INTEGER, cached INTEGER, completion INTEGER,
+        cost REAL, priced_later INTEGER, value BLOB NOT NULL, PRIMARY KEY (call_id, endpoint)
+    )""",
+    "CREATE INDEX calls_by_server ON calls (endpoint, model, role, cost)",
+    "CREATE TABLE loaded (file TEXT PRIMARY KEY)",
+)
+_DAMAGED = ("SQLITE_CORRUPT", "SQLITE_NOTADB")
+
+
+class Journal:
+    """Model calls, and a map from keys to JSON text. It is in SQLite, which rolls back a write that a kill cut short.
+
+    Attributes:
+        used: The keys that were found or written since it was opened.
+    """
+
+    def __init__(self, path: Path) -> None:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        self.used: set[str] = set()
+        self._path = path
+        self._spent, self._seen_at = Spent(), -1
+        with self._naming_faults():
+            self._db = sqlite3.connect(path, timeout=60)
+            if (version := self._version()) > FORMAT_VERSION:
+                raise EnvrigError(f"the journal {path} has format {version}, from a newer envrig. Upgrade envrig.")
+            self._db.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL")
+        if version < FORMAT_VERSION:
+            self._upgrade()
+
+    def __contains__(self, key: str) -> bool:
+        return self._db.execute("SELECT 1 FROM entries WHERE key = ?", (key,)).fetchone() is not None
+
+    def get(self, key: str) -> str | None:
+        row = self._db.execute("SELECT value FROM entries WHERE key = ?", (key,)).fetchone()
+        self.used.update([key] if row else [])
+        return zlib.decompress(row[0]).decode() if row else None
+
+    def keys(self, prefix: str = "") -> list[str]:
+        found = self._db.execute("SELECT key FROM entries WHERE key >= ?1 AND key < ?1 || char(1114111)", (prefix,))
+        return [key for (key,) in found]
+
+    def put(self, key: str, value: str) -> None:
+        self.put_all([(key, value)])
+        self.used.add(key)
+
+    def put_all(self, entries: Iterable[tuple[str, str]]) -> None:
+        with self._writing():
+            self._db.executemany("INSERT OR IGNORE INTO entries VALUES (?, ?)", ((k, _packed(v)) for k, v in entries))
+
+    def faults_of(self, job_id: str) -> int:
+        """How many times a job has ended in an error that deserved another try."""
+        return next(count for count in itertools.count() if self.get(f"fault {job_id} {count}") is None)
+
+    def note_fault(self, job_id: str) -> None:
+        self.put(f"fault {job_id} {self.faults_of(job_id)}", "")
+
+    def get_call(self, call_id: str, endpoint: str) -> Call | None:
+        query = "SELECT value, cost FROM calls WHERE call_id = ? AND endpoint = ?"
+        row = self._db.execute(query, (call_id, endpoint)).fetchone()
+        return row and replace(_CALL.validate_json(zlib.decompress(row[0])), endpoint=endpoint, cost=row[1])
+
+    def call_keys(self) -> list[tuple[str, str]]:
+        """The id and the endpoint of every call."""
+        return self._db.execute("SELECT call_id, endpoint FROM calls").fetchall()
+
+    def put_calls(self, calls: Iterable[Call]) -> None:
+        with self._writing():
+            self._insert_calls(calls)
+
+    def spending(self) -> Spent:
+        """All calls, those of other processes included. One that never had a price counts in tokens alone."""
+        [version] = self._db.execute("PRAGMA data_version").fetchone()  # changes when another connection writes
+        if version != self._seen_at:
+            query = "SELECT coalesce(sum(prompt + completion), 0), total(cost) FROM calls"
+            self._spent, self._seen_at = Spent(*self._db.execute(query).fetchone()), version
+        return self._spent
+
+    def has_called(self, tariff: Endpoint) -> bool:
+        query = "SELECT 1 FROM calls WHERE endpoint = ? AND model = ? LIMIT 1"
+        return self._db.execute(query, (tariff.endpoint, tariff.model)).fetchone() is not None
+
+    def set_missing_costs(self, tariffs: Iterable[tuple[str, Endpoint]]) -> None:
+        """Give each role's price to its calls that were made without one. A cost is never changed."""
+        for role, tariff in tariffs:
+            if price := tariff.price:
+                with self._writing():
+                    self._db.execute(
+                        """UPDATE calls SET cost = ((prompt - cached) * ? + cached * ? + completion * ?) / 1e6,
+                        priced_later = 1 WHERE endpoint = ? AND model = ? AND role IN (?, 'check') AND cost ISNULL""",
+                        (price.input, price.cached, price.output, tariff.endpoint, tariff.model, role),
+                    )
+                self._seen_at = -1
+
+    def later_costs(self) -> dict[str, float]:
+        """By call, those that `set_missing_costs` has set."""
+        return dict(self._db.execute("SELECT call_id, cost FROM calls WHERE priced_later"))
+
+    def lacks_endpoints(self) -> bool:
+        return self._db.execute("SELECT 1 FROM calls WHERE endpoint = ? LIMIT 1", (UNRECORDED,)).fetchone() is not None
+
+    def set_missing_endpoints(self, tariffs: Iterable[tuple[str, Endpoint]]) -> None:
+        """Put each call of format 1 down to the first tariff of its role and model. The others are never reused."""
+        with self._writing():
+            for role, tariff in tariffs:
+                self._db.execute(
+                    "UPDATE OR IGNORE calls SET endpoint = ? WHERE endpoint = ? AND model = ? AND role IN (?, 'check')",
+                    (tariff.endpoint, UNRECORDED, tariff.model, role),
+                )
+            self._db.execute("UPDATE OR REPLACE calls SET endpoint = 'unknown' WHERE endpoint = ?", (UNRECORDED,))
+
+    def has_loaded(self, file: str) -> bool:
+        return self._db.execute("SELECT 1 FROM loaded WHERE file = ?", (file,)).fetchone() is not None
+
+    def note_loaded(self, files: Iterable[str]) -> None:
+        with self._writing():
+            self._db.executemany("INSERT OR IGNORE INTO loaded VALUES (?)", zip(files))
+
+    def close(self) -> None:
+        self._db.close()
+
+    def _insert_calls(self, calls: Iterable[Call]) -> None:
+        for call in calls:
+            reply, value = call.reply, _packed(_CALL.dump_json(call).decode())
+            counts = reply.prompt_tokens, reply.cached_tokens, reply.completion_tokens
+            added = self._db.execute(
+                # A copy without its endpoint is of a call that may have been given one here.
+                """INSERT OR IGNORE INTO calls SELECT ?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, 0, ?9
+                WHERE ?2 <> ?10 OR NOT EXISTS (SELECT 1 FROM calls WHERE call_id = ?1)""",
+                (reply.call_id, call.endpoint, call.role, call.model, *counts, call.cost, value, UNRECORDED),
+            )
+            self._spent += call_cost(call) * added.rowcount
+
+    def _upgrade(self) -> None:
+        """Format 1 had its calls among the entries, and their tokens in the table `usage`."""
+        with self._writing():
+            self._db.execute("BEGIN IMMEDIATE")
+            if (version := self._version()) == FORMAT_VERSION:  # another process was first
+                return
+            for table in _TABLES:
+                self._db.execute(table)
+            if version == 1:
+                values = self._db.execute("SELECT value FROM entries JOIN usage USING (key)")
+                self._insert_calls(_CALL.validate_json(zlib.decompress(value)) for (value,) in values)
+                self._db.execute("DELETE FROM entries WHERE key IN (SELECT key FROM usage)")
+                self._db.execute("DROP TABLE usage")
+            self._db.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
+
+    def _version(self) -> int:
+        return int(self._db.execute("PRAGMA user_version").fetchone()[0])
+
+    @contextmanager
+    def _writing(self) -> Iterator[None]:
+        with self._naming_faults(), self._db:
+            yield
+
+    @contextmanager
+    def _naming_faults(self) -> Iterator[None]:
+        try:
+            yield
+        except sqlite3.DatabaseError as error:
+            fix = "Check that its disk has room and may be written. What it holds is kept: run again to resume."
+            if error.sqlite_errorname.startswith(_DAMAGED):
+                fix = "Move it away; what finished stages paid for is in data/."
+            raise EnvrigError(f"cannot use the journal {self._path}: {error}. {fix}") from error
+
+
+def call_cost(call: Call) -> Spent:
+    return Spent(call.reply.tokens, call.cost or 0)
+
+
+def _packed(text: str) -> bytes:
+    return zlib.compress(text.encode(), 1)

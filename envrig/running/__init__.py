@@ -1,1 +1,0 @@
-"""Worker processes, and the journal that keeps what they produce."""

@@ -1,1 +1,0 @@
-"""Wrapped tasks, offered to other tools."""

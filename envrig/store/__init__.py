@@ -1,1 +1,0 @@
-"""Parquet files between stages, and the DuckDB store built from them."""

@@ -1,0 +1,1 @@
+"""Errors, digests, masking and file handling, which every package uses."""

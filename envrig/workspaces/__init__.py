@@ -1,1 +1,0 @@
-"""Where an agent's own commands and code run."""

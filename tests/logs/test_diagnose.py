@@ -1,0 +1,221 @@
+"""`envrig diagnose`: from logs to flaws, guards and skills."""
+
+import json
+import re
+import runpy
+from pathlib import Path
+
+import pytest
+from experiments import ROOT, call, settings, sql
+from toys import bag_of_words
+
+from envrig import EnvrigError, Guard
+from envrig.cli.import_logs import import_files
+from envrig.experiment.diagnose import diagnose_store
+from envrig.experiment.log_roles import LogSetup
+from envrig.logs.diagnosis.imported import imports_version
+from envrig.results.exporting.skills import write_skills
+from envrig.results.store.query import query_store
+from envrig.testing import ScriptedEndpoint, play_every_role
+
+PLANTED = runpy.run_path(str(ROOT / "benchmarks" / "diagnose.py"))
+LOOK, VERIFY, SETTLE = ("look_up", {"order": 7}), ("verify_customer", {}), ("settle", {"answer": "refund"})
+HASTY = "finishes without a successful `verify_customer` first"
+STORE = Path("data/envrig.duckdb")
+
+
+def chat(task, reward, *calls, trial=0):
+    messages = [{"role": "user", "content": f"Help me with case {task}."}]
+    for name, arguments in calls:
+        function = {"name": name, "arguments": json.dumps(arguments)}
+        messages.append({"role": "assistant", "tool_calls": [{"id": "c", "type": "function", "function": function}]})
+        messages.append({"role": "tool", "tool_call_id": "c", "content": "Done."})
+    return {"task_id": str(task), "trial": trial, "reward": reward, "messages": messages}
+
+
+def hasty_logs():
+    """16 of 20 losses and 1 of 20 wins settle unverified."""
+    careful, hasty = (LOOK, VERIFY, SETTLE), (LOOK, SETTLE)
+    losses = [chat(n, 0, *(hasty if n < 16 else careful)) for n in range(20)]
+    return losses + [chat(n, 1, *(hasty if n == 20 else careful)) for n in range(20, 40)]
+
+
+def add(records):
+    Path("log.jsonl").write_text("".join(json.dumps(record) + "\n" for record in records))
+    import_files([Path("log.jsonl")], STORE)
+
+
+def rows(query):
+    return query_store(STORE, query).rows
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    return tmp_path
+
+
+@pytest.fixture
+def diagnose(capsys):
+    def run(*given, as_json=True):
+        capsys.readouterr()
+        diagnose_store(STORE, Path("guards"), given, as_json)
+        printed = capsys.readouterr().out
+        return json.loads(printed) if as_json else printed
+
+    return run
+
+
+@pytest.mark.parametrize("agent", ["support_desk", "build_shell"])
+def test_four_planted_flaws_are_recovered(agent):
+    ours, _ = PLANTED["recovered"](PLANTED[agent], losses=100, noise=0, seed=0)
+    assert ours >= 0.8
+
+
+def test_each_guard_catches_the_losses_that_show_its_flaw(diagnose):
+    add(each.record for each in PLANTED["planted_logs"](PLANTED["support_desk"], losses=24, noise=0, seed=0))
+    guarded = [each for each in diagnose()["clusters"] if each["guard"]]
+    assert len(guarded) >= 2
+    for each in guarded:
+        assert (each["guard"]["losses_caught"], each["guard"]["wins_disturbed"]) == (each["size"], 0)
+
+
+def test_shuffled_verdicts_give_no_strong_finding():
+    found = PLANTED["findings_in"](PLANTED["shuffled"](PLANTED["build_shell"], losses=60, seed=0))
+    assert len(found) == 60
+    assert "strong" not in {each.evidence for each in found.values()}
+
+
+def test_a_flaw_has_a_ratio_cited_steps_a_guard_and_a_skill(diagnose, folder):
+    add(hasty_logs())
+    top, rest = diagnose()["clusters"]
+    assert (top["name"], top["size"], top["evidence"], top["ratio"]) == (HASTY, 16, "strong", 16)
+    assert (rest["name"], rest["size"], rest["guard"]) == ("no pattern found", 4, None)
+    cited = "SELECT DISTINCT tool FROM failures JOIN steps USING (episode_id) WHERE list_contains(cited, t)"
+    assert rows(cited) == [("settle",)]
+
+    assert rows("SELECT losses_caught, losses, wins_disturbed, wins FROM guards") == [(16, 20, 1, 20)]
+    with Guard(top["guard"]["file"]) as guard:
+        answers = [guard.call(*each, lambda name, args: "Done.") for each in (SETTLE, VERIFY, SETTLE)]
+    assert answers == ["Before you finish, call `verify_customer` and check its answer.", "Done.", "Done."]
+
+    traced = "SELECT title, cluster_id, count(*) FROM skills JOIN episode_skills USING (skill_id) JOIN failures"
+    assert rows(f"{traced} USING (episode_id) GROUP BY ALL") == [("Call `verify_customer` before you finish", "d1", 16)]
+    assert write_skills(STORE, folder / "skills") == 1
+
+
+def test_a_second_diagnosis_replaces_the_first_and_leaves_an_edited_guard_alone(diagnose):
+    add(hasty_logs())
+    version, first = imports_version(STORE), diagnose()
+    file = Path(first["clusters"][0]["guard"]["file"])
+    file.write_text(edited := file.read_text().replace("check its answer", "say hello"))
+    printed = diagnose(as_json=False)
+    assert "Seen in 80.0% of losses and 5.0% of wins: 16.0 times as often." in printed
+    assert "has your edits" in printed
+    assert (file.read_text(), list(file.parent.iterdir())) == (edited, [file])
+    assert rows("SELECT count(*) FROM failures") == [(20,)]
+    assert imports_version(STORE) == version
+
+
+def test_the_habits_of_one_hard_task_are_no_evidence_by_being_repeated(diagnose):
+    hard = [chat("hard", 0, LOOK, ("convert", {}), SETTLE, trial=n) for n in range(30)]
+    add(hard + [chat(n, n % 2, LOOK, SETTLE) for n in range(40)])
+    assert [each["name"] for each in diagnose()["clusters"]] == ["no pattern found"]
+
+
+def test_a_loss_is_set_against_the_calls_that_the_wins_of_its_task_agree_on(diagnose):
+    def attempt(task, trial):
+        answer = "refund" if trial < 2 else "voucher"
+        return chat(task, trial < 2, ("think", {"of": trial}), ("settle", {"answer": answer}), trial=trial)
+
+    add(attempt(task, trial) for task in range(10) for trial in range(3))
+    [found] = diagnose()["clusters"]
+    assert found["name"] == "leaves out or alters a call of `settle` that the wins of the same task make"
+    assert (found["size"], found["share_of_wins"], found["examples"][0]["steps"]) == (10, 0, [1])
+
+
+def test_tasks_of_two_benchmarks_with_one_id_are_not_set_against_each_other(diagnose):
+    wins = [chat(task, 1, ("settle", {"answer": "refund"}), trial=trial) for task in range(10) for trial in range(2)]
+    losses = [chat(task, 0, ("settle", {"answer": "42"})) for task in range(10)]
+    for each in losses:
+        each["messages"][0]["content"] = "What is six times seven?"
+    add(wins + losses)
+    assert [each["name"] for each in diagnose()["clusters"]] == ["no pattern found"]
+
+
+def test_a_tool_named_say_is_diagnosed_like_any_other(diagnose):
+    add(chat(n, 0, ("say", {"text": "hi"}), ("say", {"text": "hi"}), SETTLE) for n in range(5))
+    assert "makes the same `say` call twice or more" in diagnose(as_json=False)
+
+
+def test_without_wins_the_evidence_is_weak_and_the_guard_is_said_to_be_unchecked(diagnose):
+    add(chat(n, 0, LOOK, LOOK, SETTLE) for n in range(5))
+    printed = diagnose(as_json=False)
+    assert "1. makes the same `look_up` call twice or more" in printed
+    assert "Weak evidence: no wins to compare." in printed
+    assert "catches 5 of 5 losses, and has met no win yet" in printed
+
+
+def test_what_cannot_be_diagnosed_is_refused_with_the_way_out(diagnose):
+    with pytest.raises(EnvrigError, match="Add logs with `envrig import"):
+        diagnose()
+    with pytest.raises(EnvrigError, match="no logs are imported"):
+        imports_version(STORE)
+    add([chat(1, None, LOOK)])
+    with pytest.raises(EnvrigError, match="--verdicts"):
+        diagnose()
+    add([chat(2, 1, LOOK)])
+    assert diagnose()["clusters"] == []
+
+
+@pytest.mark.slow
+def test_a_model_names_the_clusters_and_mines_the_skills_and_is_paid_once(diagnose, monkeypatch):
+    def script(body):
+        instructions, shown = body["messages"][0]["content"], body["messages"][-1]["content"]
+        if "<label>" in instructions:
+            if "verify_customer" in shown.partition("The episode that failed")[2]:
+                return "<label>misreads the policy</label><why>It chooses badly in steps 2 and 99.</why>"
+            return "<label>trusts anybody</label><why>At step 1 it settles for a stranger.</why>"
+        if "<name>" in instructions:
+            return f"<name>{'trusts anybody' if 'stranger' in shown else 'misreads the policy'}</name>"
+        return play_every_role(body)
+
+    monkeypatch.setattr(LogSetup, "embed", staticmethod(bag_of_words))
+    add(hasty_logs())
+    with ScriptedEndpoint(script) as endpoint:
+        models = "designer.kind=llm", "miner.kind=llm", "llm.model=m", f"llm.base_url={endpoint.url}", "workers=1"
+        found = diagnose(*models)
+        paid = len(endpoint.requests)
+        assert (diagnose(*models), len(endpoint.requests)) == (found, paid)
+    top, other = found["clusters"]
+    assert (top["name"], top["flaw"], top["ratio"], top["guard"]["losses_caught"]) == ("trusts anybody", HASTY, 16, 16)
+    assert (other["name"], other["ratio"], other["guard"]) == ("misreads the policy", None, None)
+    assert [each["examples"][0]["steps"] for each in (top, other)] == [[1], [2]]
+    assert set(found["skills"]) == {"Notice it"}
+
+
+@pytest.mark.parametrize(("family", "top"), [("tau-bench", "leaves out or alters"), ("mini-swe-agent", "`git diff`")])
+def test_real_logs_give_clusters_that_are_about_conduct(diagnose, real_data, family, top):
+    import_files([real_data("logs") / family], STORE)
+    clusters = diagnose()["clusters"]
+    assert top in clusters[0]["name"]
+    assert all(example["steps"] for each in clusters if each["flaw"] for example in each["examples"])
+    assert not any(re.search("flight|django", re.sub("`.*?`", "", each["name"])) for each in clusters)
+
+
+@pytest.mark.slow
+def test_a_guard_can_be_tried_and_imported_flaws_steer_generate(folder):
+    call(folder, "envrig", "init", ".", "--preset", "custom")
+    add(hasty_logs())
+    guard = json.loads(call(folder, "envrig", "diagnose", "--json").stdout)["clusters"][0]["guard"]["file"]
+    assert json.loads(call(folder, "envrig", "try", guard, "--rollouts", "0", "--json").stdout)["accepted"]
+
+    call(folder, "envrig", "run", *settings("cluster.imported=true", "env.train_tasks=8", "env.eval_tasks=4"))
+    steered = sql(
+        folder,
+        """SELECT DISTINCT name, layers->>'$[0].use' AS use FROM wrappers w JOIN clusters USING (cluster_id)
+        WHERE w.round = 1 AND attempt = 0 AND cluster_id IN (
+            SELECT cluster_id FROM failures JOIN episodes USING (episode_id) WHERE stage = 'import'
+        )""",
+    )
+    assert steered == [{"name": HASTY, "use": "require_before"}]
