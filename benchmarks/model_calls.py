@@ -16,7 +16,7 @@ from pathlib import Path
 import duckdb
 
 from envrig.experiment.layout import PAYING_STAGES, PLAYING_STAGES
-from envrig.experiment.params_file import set_params
+from envrig.params.file import set_params
 
 IN_FLIGHT, LATENCY, STEPS = 64, 0.5, 25
 SETTINGS = [

@@ -10,11 +10,11 @@ from pydantic import NonNegativeFloat, NonNegativeInt
 
 from envrig.experiment import layout
 from envrig.experiment.journal_files import commit_files, open_journal
-from envrig.experiment.params_file import load_params, set_params
 from envrig.experiment.runs import choose_name, save_run
 from envrig.experiment.tariffs import tariffs
 from envrig.experiment.withdraw import replace_rejected_start_banks, withdraw_rejected
 from envrig.method.gate.promotions import Promotions
+from envrig.params.file import load_params, set_params
 from envrig.results.store.query import last_round_in, query_store
 from envrig.results.summary import print_summary
 from envrig.runner.budget import allowance

@@ -4,7 +4,6 @@ from envrig.core import Task
 from envrig.experiment.stage import StageRun
 from envrig.method.control import generated_tasks, play_control
 from envrig.method.rows import CallRow, EpisodeRow, Round, TaskRow
-from envrig.params import Arm
 from envrig.runner.runner import Runner
 
 
@@ -13,7 +12,7 @@ def control(run: StageRun) -> None:
         wrapped = [row for row in run.read("validate", at, EpisodeRow) if row.arm == "reshaped"]
         calls = [row for stage in ("generate", "validate") for row in run.read(stage, at, CallRow)]
         tokens = sum(row.tokens for row in calls if row.record.job_id and row.arm == "reshaped")
-        pools: dict[Arm, list[Task]] = {"original": run.tasks(at)}
+        pools: dict[str, list[Task]] = {"original": run.tasks(at)}
         if "generated" in run.params.extra_arms:
             with run.make_env() as env:
                 pools["generated"] = generated_tasks(env, at, len({row.task_id for row in wrapped}))

@@ -6,14 +6,13 @@ from envrig.method.evaluate import evaluate_arms
 from envrig.method.retrieval import random_skills_by_task, skills_by_task
 from envrig.method.rollouts import ArmAgent
 from envrig.method.rows import Round
-from envrig.params import Arm
 from envrig.runner.runner import Runner
 
 
 def evaluate(run: StageRun) -> None:
     tasks = run.scored_tasks()
 
-    def skills_of(at: Round, arm: Arm) -> dict[str, dict[str, Skill]]:
+    def skills_of(at: Round, arm: str) -> dict[str, dict[str, Skill]]:
         if arm == "random_recall":
             return random_skills_by_task(run.bank(at, "reshaped"), tasks, run.params.retrieval.top_k, at.seed)
         return skills_by_task(run.bank(at, arm), tasks, run.embed, run.params.retrieval)

@@ -6,11 +6,10 @@ from itertools import chain
 from envrig.experiment.stage import StageRun
 from envrig.method.generate import LeadRow, ProposeJob, first_proposals
 from envrig.method.rows import ClusterRow, FailureRow, Round, WrapperRow
-from envrig.params import Arm
 from envrig.runner.runner import Runner
 
 
-def proposals(run: StageRun, at: Round, arm: Arm) -> list[ProposeJob]:
+def proposals(run: StageRun, at: Round, arm: str) -> list[ProposeJob]:
     diagnosed = arm == "reshaped"
     return first_proposals(
         run.roles["designer"],

@@ -24,11 +24,11 @@ from envrig import EnvrigError, Episode, Wrapper
 from envrig.cli import app
 from envrig.core.calls import UNRECORDED
 from envrig.core.registry import bridge_options, installed_bridges
-from envrig.experiment.params_file import load_params
 from envrig.experiment.reviews import barred_episodes, load_reviews
 from envrig.method.gate.promotions import Promotions
 from envrig.method.rows import EpisodeRow, SkillRow
 from envrig.params import Params, PriceParams
+from envrig.params.file import load_params
 from envrig.results.banks.bank import read_bank
 from envrig.results.exporting.skills import stored_bank
 from envrig.results.report.page import write_report

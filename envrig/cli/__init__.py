@@ -133,7 +133,7 @@ def check(
 ) -> None:
     """Test that a bridge keeps its contract, and list its broken tasks. This plays it, so never a live system."""
     from envrig.experiment.check import check_bridge, print_report
-    from envrig.experiment.params_file import params_with_overrides
+    from envrig.params.file import params_with_overrides
 
     report = check_bridge(params_with_overrides(layout.PARAMS, settings or (), bridge))
     print_report(report, as_json)
@@ -258,7 +258,7 @@ def promote(
 ) -> None:
     """Make a bank the current one, if it wins more dev tasks at a fair cost and is no less safe."""
     from envrig.experiment import promote as gate
-    from envrig.results.tables import printable
+    from envrig.utils.texts import printable
 
     layout.require_experiment()
     if back and bank:
@@ -379,8 +379,8 @@ def flow(yes: Yes = False) -> None:
 
 
 def _setup(settings: list[str] | None) -> "Setup":
-    from envrig.experiment.params_file import params_with_overrides
     from envrig.experiment.setup import Setup
+    from envrig.params.file import params_with_overrides
 
     return Setup(params_with_overrides(layout.PARAMS, settings or ()))
 

@@ -13,8 +13,8 @@ from envrig.logs.importing.keeping import Imports
 from envrig.logs.importing.own_exports import OwnExports
 from envrig.logs.importing.verdicts import Given, matched, read_verdicts
 from envrig.results.store.imports import forget_imports, imports_folder, refresh_imports, whole_imports
-from envrig.results.tables import printable
 from envrig.utils.errors import EnvrigError
+from envrig.utils.texts import printable
 
 
 def import_files(

@@ -11,9 +11,9 @@ from envrig.core.splits import split_tasks
 from envrig.envs.checks.conformance import CheckReport, run_checks
 from envrig.experiment.setup import Setup
 from envrig.params import Params
-from envrig.results.tables import printable
 from envrig.runner.journal import Journal
 from envrig.runner.progress import Progress
+from envrig.utils.texts import printable
 
 
 def check_bridge(params: Params) -> CheckReport:

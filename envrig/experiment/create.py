@@ -6,10 +6,10 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from envrig.experiment import layout
-from envrig.experiment.params_file import set_params
 from envrig.experiment.presets import Preset
 from envrig.experiment.shell import DVC, call
 from envrig.models.templates import built_in_prompts
+from envrig.params.file import set_params
 from envrig.utils.errors import EnvrigError
 
 # Each template, and the name that it gets. Packaging tools drop files whose names start with a dot.

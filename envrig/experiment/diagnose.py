@@ -18,8 +18,8 @@ from envrig.results.store.diagnosis import DIAGNOSIS, basis_of, diagnosed_stage
 from envrig.results.store.episodes import LEARNABLE, stored_episodes
 from envrig.results.store.imports import refresh_imports, whole_imports
 from envrig.results.store.query import open_store
-from envrig.results.tables import printable
 from envrig.utils.errors import EnvrigError
+from envrig.utils.texts import printable
 
 _GRADED = f"stage = ? AND {LEARNABLE}"
 

@@ -13,7 +13,7 @@ from envrig.experiment.runs import saved_runs
 from envrig.experiment.shell import call
 from envrig.experiment.tariffs import tariffs
 from envrig.models.endpoints import OPENAI
-from envrig.params import ModelParams
+from envrig.params import RoleSections
 from envrig.runner.budget import Endpoint
 from envrig.utils.errors import EnvrigError
 
@@ -26,8 +26,8 @@ def earlier_tariffs() -> Iterator[tuple[str, Endpoint]]:
     for text in _earlier_params():
         with suppress(YAMLError, ValidationError, EnvrigError, AttributeError):
             sections = YAML(typ="safe", pure=True).load(text)
-            given = {name: section for name, section in sections.items() if name in ModelParams.model_fields}
-            yield from tariffs(ModelParams.model_validate(given), default_address=OPENAI).items()
+            given = {name: section for name, section in sections.items() if name in RoleSections.model_fields}
+            yield from tariffs(RoleSections.model_validate(given), default_address=OPENAI).items()
 
 
 def _earlier_params() -> Iterator[str]:

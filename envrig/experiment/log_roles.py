@@ -12,13 +12,13 @@ import numpy as np
 from envrig.core import Environment, Episode, Observation, Step, Task, Tool
 from envrig.experiment import layout
 from envrig.experiment.command_run import command_run
-from envrig.experiment.params_file import params_with_overrides
 from envrig.experiment.setup import Setup
 from envrig.logs.diagnosis.flaw import Flaw
 from envrig.logs.diagnosis.search import MAX_CITED, Finding, Member, Search, cited_in
 from envrig.method.cluster import DiagnoseJob, cluster_diagnoses
 from envrig.method.mine import mine_skills
 from envrig.method.rows import Round, SkillRow, episode_row
+from envrig.params.file import params_with_overrides
 from envrig.runner.runner import Runner
 from envrig.utils.errors import EnvrigError
 from envrig.utils.identity import digest

@@ -16,10 +16,10 @@ from envrig.experiment.views import changes_view, layers_view
 from envrig.experiment.withdraw import withdraw_rejected
 from envrig.method.prechecks.effects import makes_a_difference
 from envrig.method.rows import EpisodeRow, Round, WrapperRow
-from envrig.results.tables import printable
 from envrig.utils.errors import EnvrigError, suggest
 from envrig.utils.masking import masked
 from envrig.utils.parquet import read_rows, scan
+from envrig.utils.texts import printable
 
 
 def reviewable() -> list[WrapperRow]:

@@ -10,10 +10,10 @@ from envrig.experiment import layout
 from envrig.experiment.forecast import print_forecast
 from envrig.experiment.journal_files import exporting_unsaved, open_journal
 from envrig.experiment.locking import exclusive_run
-from envrig.experiment.params_file import load_params, set_params
 from envrig.experiment.runs import choose_name, reproduce, save_run
 from envrig.experiment.setup import Setup
 from envrig.models.endpoints import address_of, is_hosted
+from envrig.params.file import load_params, set_params
 from envrig.results.summary import print_summary
 from envrig.utils.errors import EnvrigError
 

@@ -9,9 +9,9 @@ import polars as pl
 
 from envrig.experiment import layout
 from envrig.experiment.locking import exclusive_run
-from envrig.experiment.params_file import params_with_overrides
 from envrig.experiment.run import confirm_first_spending, run_stages, write_settings
 from envrig.experiment.runs import choose_name, save_run
+from envrig.params.file import params_with_overrides
 from envrig.results.report.curves import save_curves
 from envrig.results.store.query import Answer, query_store
 from envrig.results.summary import Figures, in_words, read_figures, replicates, scope, scored_arms, shown

@@ -15,14 +15,14 @@ from envrig.core import Task
 from envrig.experiment import layout
 from envrig.experiment.journal_files import open_journal, write_entries
 from envrig.experiment.locking import exit_with_parent
-from envrig.experiment.params_file import load_params
 from envrig.experiment.setup import Setup
 from envrig.method.mine import bank_of
 from envrig.method.retrieval import skills_by_task
 from envrig.method.rollouts import ArmAgent
 from envrig.method.rows import CallRow, EpisodeRow, Round, SampleRow, SkillRow, TaskRow
 from envrig.method.steps import StepRow, step_rows
-from envrig.params import Arm, Params
+from envrig.params import Params
+from envrig.params.file import load_params
 from envrig.runner.inputs import edited_in_mid_run, journal_keys
 from envrig.runner.progress import Progress
 from envrig.runner.runner import Runner
@@ -114,19 +114,19 @@ class StageRun(Setup):
     def scored_tasks(self) -> list[Task]:
         return [row.task for row in read_rows(layout.SCORED_TASKS, TaskRow)]
 
-    def baseline(self, at: Round, arm: Arm) -> list[EpisodeRow]:
+    def baseline(self, at: Round, arm: str) -> list[EpisodeRow]:
         """All arms share the first round's."""
         return [row for row in self.read("baseline", at, EpisodeRow) if row.arm in (None, arm)]
 
-    def bank(self, at: Round, arm: Arm) -> list[SkillRow]:
+    def bank(self, at: Round, arm: str) -> list[SkillRow]:
         return [row for row in self.read("mine", at, SkillRow) if row.arm == arm]
 
-    def bank_before(self, at: Round, arm: Arm) -> list[SkillRow]:
+    def bank_before(self, at: Round, arm: str) -> list[SkillRow]:
         if arm == "reshaped" and at.number in self.start_banks:
             return bank_of(self.start_banks[at.number], self.embed)
         return self.bank(Round(at.seed, at.number - 1), arm) if at.number > 1 else []
 
-    def agent(self, at: Round, arm: Arm, tasks: Sequence[Task]) -> ArmAgent:
+    def agent(self, at: Round, arm: str, tasks: Sequence[Task]) -> ArmAgent:
         """The arm's agent as it enters the round."""
         skills = skills_by_task(self.bank_before(at, arm), tasks, self.embed, self.params.retrieval)
         return ArmAgent(self.rollout_config, at, arm, skills, {task.id: digest(task) for task in tasks})
@@ -149,7 +149,7 @@ class StageRun(Setup):
             folder = layout.round_folder(self.name, self.params.seeds[0], self.number)
             write_entries(journal, folder, journal.used.union(journal_keys(journal, at_work)))
 
-    def bill(self, runner: Runner, at: Round, arm: Arm | None) -> None:
+    def bill(self, runner: Runner, at: Round, arm: str | None) -> None:
         """Put the model calls since the last bill down to this arm."""
         place = self.name, at.seed, at.number
         self._calls += [CallRow(c.reply.call_id, *place, c.reply.tokens, c, arm) for c in runner.take_calls()]

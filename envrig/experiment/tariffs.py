@@ -5,11 +5,11 @@ from typing import get_args
 from envrig.core.calls import OWN_MODEL
 from envrig.method.roles import RoleName
 from envrig.models.endpoints import address_of, first_address
-from envrig.params import LlmParams, ModelParams
+from envrig.params import LlmParams, RoleSections
 from envrig.runner.budget import Endpoint, Price
 
 
-def tariffs(params: ModelParams, default_address: str = "") -> dict[str, Endpoint]:
+def tariffs(params: RoleSections, default_address: str = "") -> dict[str, Endpoint]:
     """Those of the roles whose calls are counted."""
     found = {}
     for role in get_args(RoleName):

@@ -19,10 +19,10 @@ from envrig.method.protocols import Brief
 from envrig.method.rollouts import ArmAgent, Rollout
 from envrig.method.rows import Round, TaskRow
 from envrig.method.tasks import wrappable_tasks
-from envrig.results.tables import printable
 from envrig.runner.runner import Runner
 from envrig.utils.errors import EnvrigError
 from envrig.utils.identity import digest
+from envrig.utils.texts import printable
 
 
 @dataclass(frozen=True)

@@ -8,9 +8,9 @@ from pathlib import Path
 from filelock import FileLock
 
 from envrig.experiment import layout
-from envrig.experiment.params_file import load_params, set_params
 from envrig.experiment.rejections import rejected_episodes, rejected_source
 from envrig.method.gate.promotions import Promotions
+from envrig.params.file import load_params, set_params
 from envrig.results.store.build import refresh_promotions
 
 

@@ -15,7 +15,6 @@ from envrig.method.protocols import ADVICE, CONTRACT, Brief, Cluster, Link
 from envrig.method.roles import Role
 from envrig.method.rollouts import graded_by_task
 from envrig.method.rows import ClusterRow, EpisodeRow, FailureRow, Round, WrapperRow
-from envrig.params import Arm
 from envrig.utils.errors import EnvrigError
 from envrig.utils.identity import digest
 from envrig.utils.masking import masked
@@ -52,7 +51,7 @@ class ProposeJob(DesignerJob[list[WrapperRow]]):
     round: Round
     cluster_id: str | None
     brief: Brief
-    arm: Arm = "reshaped"
+    arm: str = "reshaped"
 
     @property
     def id(self) -> str:
@@ -103,7 +102,7 @@ def first_proposals(
     max_steps: int,
     elsewhere: Sequence[Link] = (),
     leads: Sequence[LeadRow] = (),
-    arm: Arm = "reshaped",
+    arm: str = "reshaped",
 ) -> list[ProposeJob]:
     """`elsewhere` are the training tasks of other environments."""
     played = graded_by_task(baseline)

@@ -13,7 +13,7 @@ from envrig.method.embedding import Embed
 from envrig.method.roles import Role
 from envrig.method.rollouts import graded_by_task
 from envrig.method.rows import EpisodeRow, MiningRow, Round, SkillRow, WrapperRow
-from envrig.params import Arm, MinerParams
+from envrig.params import MinerParams
 from envrig.runner.jobs import Job
 from envrig.runner.runner import Runner
 from envrig.utils.identity import digest
@@ -85,7 +85,7 @@ def mine_skills(
     params: MinerParams,
     embed: Embed,
     at: Round,
-    arm: Arm,
+    arm: str,
     tasks: Sequence[Task],
     episodes: Sequence[EpisodeRow],
     kept: Sequence[Skill] = (),
@@ -122,7 +122,7 @@ def _lessons_once(runner: Runner, miner: Role, studies: Sequence[MineJob]) -> Le
 
 
 def bank_of(
-    skills: Mapping[str, Skill], embed: Embed, at: Round | None = None, arm: Arm | None = None
+    skills: Mapping[str, Skill], embed: Embed, at: Round | None = None, arm: str | None = None
 ) -> list[SkillRow]:
     """Skills by id, with the vectors that retrieval needs."""
     vectors = embed([skill.when for skill in skills.values()]).tolist() if skills else []

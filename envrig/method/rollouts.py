@@ -11,7 +11,6 @@ from envrig.core.calls import Ask
 from envrig.core.records import masked_episode
 from envrig.method.roles import Role
 from envrig.method.rows import EpisodeRow, Round, episode_row
-from envrig.params import Arm
 from envrig.runner.inputs import edited_in_mid_run
 from envrig.runner.jobs import Job
 from envrig.runner.journal import Journal
@@ -42,7 +41,7 @@ class Rollout(Job[EpisodeRow]):
     round: Round
     task: Task
     index: int = 0
-    arm: Arm | None = None
+    arm: str | None = None
     wrapper_id: str | None = None
     layers: Sequence[Layer] = ()
     skills: dict[str, Skill] = field(default_factory=dict)
@@ -123,7 +122,7 @@ class ArmAgent:
 
     rollout_config: RolloutConfig
     round: Round
-    arm: Arm | None = None
+    arm: str | None = None
     skills: Mapping[str, dict[str, Skill]] = field(default_factory=dict)
     task_versions: Mapping[str, str] = field(default_factory=dict)  # of the tasks that Chains may name
 

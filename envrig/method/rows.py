@@ -7,7 +7,6 @@ from typing import Any, ClassVar, Literal, Self
 from envrig.core import Ending, Episode, Layer, Outcome, Skill, Task, Wrapper
 from envrig.core.calls import Call
 from envrig.method.protocols import Diagnosis, Direction, Ruling
-from envrig.params import Arm
 from envrig.utils.masking import masked
 
 TaskRole = Literal["training", "dev", "held-out", "generated"]
@@ -66,7 +65,7 @@ class EpisodeRow:
     stage: str
     seed: int | None
     round: int | None
-    arm: Arm | None
+    arm: str | None
     task_id: str
     split: str | None
     wrapper_id: str | None
@@ -126,7 +125,7 @@ class CallRow:
     round: int | None
     tokens: int
     record: Call
-    arm: Arm | None = None
+    arm: str | None = None
     episode_id: str | None = None  # where that is not the id of the call's job
 
 
@@ -172,7 +171,7 @@ class WrapperRow:
     layers: list[Layer]
     seed: int | None = None
     round: int | None = None
-    arm: Arm | None = None
+    arm: str | None = None
     attempt: int = 0
     rung: int = 0
     cluster_id: str | None = None
@@ -212,7 +211,7 @@ class SkillRow:
     skill_id: str
     seed: int | None
     round: int | None
-    arm: Arm | None
+    arm: str | None
     skill: Skill
     embedding: list[float]
 
@@ -223,7 +222,7 @@ class MiningRow:
 
     FILE: ClassVar = "mining"
 
-    arm: Arm
+    arm: str
     seed: int
     round: int
     rollouts: int

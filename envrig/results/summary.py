@@ -2,12 +2,12 @@
 
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any, NamedTuple, get_args
+from typing import Any, NamedTuple
 
 from duckdb import DuckDBPyConnection
 
 from envrig.method.stats import MIN_TASKS, Estimate, least_margin
-from envrig.params import Arm
+from envrig.params.arms import BUILT_IN
 from envrig.results.store.query import open_store
 from envrig.results.store.results import is_scripted
 from envrig.results.tables import plain_table, wide_console
@@ -102,7 +102,7 @@ def splits_in(figures: Figures) -> list[str]:
 def arms_in(figures: Figures) -> list[str]:
     """Ours from the least to the most trained, and then any others."""
     found = {arm for _, arm, *_ in figures if arm}
-    return [arm for arm in get_args(Arm) if arm in found] + sorted(found.difference(get_args(Arm)))
+    return [arm for arm in BUILT_IN if arm in found] + sorted(found.difference(BUILT_IN))
 
 
 def scored_arms(figures: Figures) -> list[tuple[str, str]]:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import csv
-import re
 import sys
 from typing import TYPE_CHECKING, Any
 
@@ -14,12 +13,11 @@ from rich.table import Table
 from rich.text import Text
 
 from envrig.utils.masking import Secrets
-from envrig.utils.texts import map_texts
+from envrig.utils.texts import map_texts, printable
 
 if TYPE_CHECKING:  # DuckDB is slow to import, and reading a bank needs only `printable`
     from envrig.results.store.query import Answer
 
-_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
@@ -77,11 +75,6 @@ def _cell(value: Any) -> Text:
         return Text("NULL", style="dim")
     text = str(round(value, 4) if isinstance(value, float) and abs(value) >= 0.001 else value)
     return Text(printable(text))
-
-
-def printable(text: str) -> str:
-    """With control characters spelt out, so that a text cannot steer the terminal."""
-    return _CONTROL.sub(lambda match: repr(match[0])[1:-1], text)
 
 
 def plain_text(text: str) -> str:

@@ -1,17 +1,16 @@
-"""Messages for a person go to stderr, and those of a run to its log file too."""
+"""Messages for a person: on stderr, and during a run in its log file too."""
 
 import logging
 import os
-import re
 import sys
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 
 from envrig.utils.masking import masked
+from envrig.utils.texts import printable
 
 LOG_FILE = "ENVRIG_LOG_FILE"  # a variable, since it has to reach each stage through DVC
-_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 _LOGGER = logging.getLogger("envrig")
 
 
@@ -19,7 +18,7 @@ class _SafeFormatter(logging.Formatter):
     """A message may quote a key, or text that would steer a terminal."""
 
     def format(self, record: logging.LogRecord) -> str:
-        return _CONTROL.sub("\ufffd", masked(super().format(record)))
+        return printable(masked(super().format(record)))
 
 
 class _StderrHandler(logging.Handler):

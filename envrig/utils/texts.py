@@ -1,5 +1,6 @@
 """The texts inside nested data: dicts, lists, tuples, dataclasses and pydantic models."""
 
+import re
 from collections.abc import Callable
 from dataclasses import fields, is_dataclass, replace
 from typing import Any, TypeVar
@@ -7,6 +8,7 @@ from typing import Any, TypeVar
 from pydantic_core import PydanticSerializationError, to_json
 
 _Value = TypeVar("_Value")
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
 def map_texts(value: Any, change: Callable[[str, str], str], name: str = "") -> Any:
@@ -23,6 +25,11 @@ def map_texts(value: Any, change: Callable[[str, str], str], name: str = "") -> 
     if hasattr(value, "model_copy"):
         return value.model_copy(update=map_texts(dict(value), change))
     return value
+
+
+def printable(text: str) -> str:
+    """With control characters spelt out, so that a text cannot steer the terminal."""
+    return _CONTROL.sub(lambda match: repr(match[0])[1:-1], text)
 
 
 def encodable(value: _Value) -> _Value:

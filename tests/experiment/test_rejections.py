@@ -11,10 +11,10 @@ from envrig import EnvrigError, Skill
 from envrig.experiment import layout, review
 from envrig.experiment import promote as gate
 from envrig.experiment.audit import audit_bank
-from envrig.experiment.params_file import load_params
 from envrig.experiment.rejections import read_start_banks
 from envrig.experiment.setup import Setup
 from envrig.flows import nightly
+from envrig.params.file import load_params
 from envrig.results.banks.bank import read_bank, write_bank
 from envrig.results.store.query import query_store
 

@@ -16,9 +16,9 @@ from experiments import ROOT, VARIABLES, call, sql
 
 from envrig.experiment import layout
 from envrig.experiment.locking import exclusive_run
-from envrig.experiment.params_file import load_params
 from envrig.flows import logs, nightly
 from envrig.flows.commands import Ran, when_free
+from envrig.params.file import load_params
 from envrig.runner.budget import Budget, Spent, allowance
 
 pytestmark = pytest.mark.slow

@@ -8,7 +8,7 @@ from functools import cache, partial
 from types import SimpleNamespace
 
 import pytest
-from test_vetting import UNVERIFIED, VERIFY_FIRST, Sums, validated
+from test_prechecks import UNVERIFIED, VERIFY_FIRST, Sums, validated
 from toys import Counter, Counting
 
 import envrig

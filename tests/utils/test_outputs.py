@@ -11,7 +11,7 @@ from typer.testing import CliRunner
 
 from envrig import EnvrigError
 from envrig.cli import app
-from envrig.experiment.params_file import load_params, set_params
+from envrig.params.file import load_params, set_params
 
 KEY = "sk-" + "a1B2" * 8
 COMMANDS = {

@@ -10,9 +10,9 @@ from pydantic import Field
 from envrig.core import Ending, Verdict
 from envrig.logs.formats.messages import Part, at
 from envrig.logs.formats.transcript import Transcript
-from envrig.results.tables import printable
 from envrig.utils.errors import EnvrigError
 from envrig.utils.textfiles import read_json, read_text
+from envrig.utils.texts import printable
 
 _Read = TypeVar("_Read")
 _LIMITS: dict[str | None, Ending] = {

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
 
-from envrig.results.tables import printable
 from envrig.utils.textfiles import SCRATCH_PREFIX
+from envrig.utils.texts import printable
 
 SKILL_FILE = "SKILL.md"
 _MARKDOWN = re.compile(r"(?!readme|changelog|licen[cs]e).*\.(md|markdown)\b.*", re.IGNORECASE)

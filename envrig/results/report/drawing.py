@@ -11,8 +11,8 @@ from markupsafe import Markup, escape
 from matplotlib import style
 from matplotlib.figure import Figure
 
-from envrig.results.tables import printable
 from envrig.utils.identity import digest
+from envrig.utils.texts import printable
 
 INK, MUTED, FAINT = "#1d2733", "#5b6776", "#e2e6eb"
 BLUE, RED, GREY = "#2160b8", "#b8432f", "#8791a0"

@@ -14,8 +14,8 @@ import duckdb
 
 from envrig.results.store.origins import PRIVATE_SCHEMA
 from envrig.results.store.query import FORMAT_VERSION, OFFLINE, explained, require_our_format, stray_writes
-from envrig.results.tables import printable
 from envrig.utils.errors import EnvrigError
+from envrig.utils.texts import printable
 
 _TABLE = re.compile(r"-- (.+)\nCREATE TABLE (\w+) \(\n((?:.+\n)+?)\);")
 _COLUMN = re.compile(r"^ +(\w+) .*?-- (.+)$", re.MULTILINE)

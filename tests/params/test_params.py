@@ -5,8 +5,8 @@ import pytest
 from experiments import ROOT
 
 from envrig import EnvrigError
-from envrig.experiment.params_file import load_params, set_params
 from envrig.params import Params
+from envrig.params.file import load_params, set_params
 
 TEMPLATE = ROOT / "envrig" / "experiment" / "template"
 

@@ -12,9 +12,9 @@ from ruamel.yaml.error import YAMLError
 from ruamel.yaml.representer import RoundTripRepresenter
 from ruamel.yaml.scalarstring import DoubleQuotedScalarString
 
-from envrig.experiment.param_texts import refuse_curly_quotes, with_texts_quoted
-from envrig.experiment.param_types import is_text, key_type, takes_list, value_type
 from envrig.params import Params
+from envrig.params.annotations import is_text, key_type, takes_list, value_type
+from envrig.params.quoting import refuse_curly_quotes, with_texts_quoted
 from envrig.utils.errors import EnvrigError
 from envrig.utils.textfiles import lookalike_hint, read_text, write_whole
 

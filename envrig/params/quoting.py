@@ -6,7 +6,7 @@ from typing import Any
 
 from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 
-from envrig.experiment.param_types import is_text, item_type, key_type, value_type
+from envrig.params.annotations import is_text, item_type, key_type, value_type
 from envrig.utils.errors import EnvrigError
 
 _IN_CURLY_QUOTES = re.compile(

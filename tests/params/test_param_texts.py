@@ -13,7 +13,7 @@ from dvc.utils.serialize import load_yaml
 from experiments import ROOT
 
 from envrig import EnvrigError
-from envrig.experiment.params_file import load_params, params_with_overrides, set_params
+from envrig.params.file import load_params, params_with_overrides, set_params
 
 if TYPE_CHECKING:
     from decimal import Decimal
