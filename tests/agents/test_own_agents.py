@@ -5,9 +5,9 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
-import psutil
 import pytest
 from experiments import ROOT
+from processes import is_gone
 from toys import Counting, Touchy, Treacherous
 
 from envrig import Action, EnvrigError, Skill, Verdict, play
@@ -138,13 +138,6 @@ def test_a_command_that_runs_out_of_time_is_killed_with_its_children(tmp_path):
     episode = play(agent, Counting(), "to-1", max_seconds=2)
     assert (episode.outcome, episode.ending) == ("failure", "time")
     assert is_gone(int((tmp_path / "pid").read_text()))
-
-
-def is_gone(pid):
-    try:
-        return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return True
 
 
 class FailsToStart(Policy):

@@ -14,7 +14,7 @@ from pathlib import Path
 
 import psutil
 import pytest
-from test_own_agents import is_gone
+from processes import is_gone
 from test_runner import access, counting_model, rollouts, timeless
 from toys import Counting, Treacherous
 

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import psutil
 import pytest
-from test_own_agents import is_gone
+from processes import is_gone
 from toys import Counting
 
 from envrig import WorkspaceSpec, play
