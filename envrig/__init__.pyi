@@ -10,7 +10,7 @@ from .core.skill import Skill
 from .core.toolbox import ToolEnvironment, ToolError, tool
 from .core.wrapped import WrappedEnvironment, wrap
 from .envs.checks.conformance import CheckReport, check
-from .envs.serving.export import to_gymnasium
+from .envs.serving import to_gymnasium
 from .envs.workspaces.workspace import CommandResult, Workspace, WorkspaceSpec
 from .method.protocols import Attempt, Brief, Cluster, Designer, Diagnosis, Link, Miner
 from .utils.errors import EnvrigError, LayerError, SandboxError

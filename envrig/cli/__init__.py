@@ -363,7 +363,15 @@ def serve(
     pool = experiment_pool(setup, files or (), originals)
     from envrig.envs.serving.openenv_server import serve_pool
 
-    serve_pool(setup.make_linked_env, pool, setup.params.env.max_steps, host, port, sessions)
+    serve_pool(
+        setup.make_linked_env,
+        pool,
+        setup.params.env.max_steps,
+        host,
+        port,
+        sessions,
+        lambda url: print(url, flush=True),
+    )
 
 
 @app.command()

@@ -45,7 +45,7 @@ def files_digest(*places: Path) -> str:
 
 
 def _sources_at(place: Path) -> list[Path]:
-    return [file for file in _files_at(place) if file.suffix in (".py", ".sql")]
+    return [file for file in walk_files(place) if file.suffix in (".py", ".sql")]
 
 
 def _imported_by(file: Path) -> Iterator[str]:
@@ -76,15 +76,15 @@ def _home_of(module: str) -> str:
 def data_digest(path: Path) -> str:
     """A digest of a file, or of all files under a folder, linked ones included."""
     contents = []
-    for file in sorted(_files_at(path)):
+    for file in sorted(walk_files(path)):
         with file.open("rb") as stream:
             contents.append((file.relative_to(path).as_posix(), hashlib.file_digest(stream, "sha256").hexdigest()))
     return digest(contents)
 
 
-def _files_at(place: Path, above: frozenset[Path] = frozenset()) -> Iterator[Path]:
+def walk_files(place: Path, above: frozenset[Path] = frozenset()) -> Iterator[Path]:
     if place.is_file():
         yield place
     elif place.is_dir() and (real := place.resolve()) not in above:  # a link may lead back up
         for inner in place.iterdir():
-            yield from _files_at(inner, above | {real})
+            yield from walk_files(inner, above | {real})

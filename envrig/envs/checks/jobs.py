@@ -9,7 +9,7 @@ from envrig.core import Environment, Task
 from envrig.core.calls import Ask
 from envrig.core.stack import Bare
 from envrig.envs.checks.rules import CHECKS, NotApplicableError, play_solution, sample_walks
-from envrig.envs.checks.walks import Sight
+from envrig.envs.checks.walks import WalkStep
 from envrig.runner.jobs import CachedJob, Job
 from envrig.utils.errors import UnavailableError, format_exception
 from envrig.utils.identity import digest
@@ -108,14 +108,14 @@ class Check(CachedJob[Finding]):
 
 
 @dataclass(frozen=True)
-class Walk(Job[list[list[Sight]] | str]):
+class Walk(Job[list[list[WalkStep]] | str]):
     tasks: Sequence[Task]
 
     @property
     def id(self) -> str:
         return digest("walk", self.tasks)
 
-    def run(self, env: Environment, ask: Ask) -> list[list[Sight]] | str:
+    def run(self, env: Environment, ask: Ask) -> list[list[WalkStep]] | str:
         try:
             return sample_walks(env, self.tasks)
         except Exception:

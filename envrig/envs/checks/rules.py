@@ -8,14 +8,14 @@ from itertools import product
 from envrig.core import Action, Environment, Task
 from envrig.core.plain import plain_observation, require_plain
 from envrig.envs.checks.walks import (
-    Sight,
+    WalkStep,
+    continue_walk,
     fingerprint,
     first_difference,
-    look,
     random_action,
+    record_step,
     sample_call,
     walk,
-    walk_on,
 )
 from envrig.utils.errors import UnavailableError, format_exception, suggest
 
@@ -27,11 +27,11 @@ class NotApplicableError(Exception):
     """The bridge lacks what a check is about."""
 
 
-def sample_walks(env: Environment, tasks: Sequence[Task]) -> list[list[Sight]]:
+def sample_walks(env: Environment, tasks: Sequence[Task]) -> list[list[WalkStep]]:
     return [walk(env, task.id) for task in tasks[:SAMPLE]] if env.replays_exactly else []
 
 
-def same_seed(tasks: Sequence[Task], one: Sequence[list[Sight]], other: Sequence[list[Sight]]) -> str | None:
+def same_seed(tasks: Sequence[Task], one: Sequence[list[WalkStep]], other: Sequence[list[WalkStep]]) -> str | None:
     """Compares the `sample_walks` of two new environments."""
     for task, mine, theirs in zip(tasks, one, other, strict=False):
         if difference := first_difference(mine, theirs):
@@ -44,16 +44,16 @@ def same_seed(tasks: Sequence[Task], one: Sequence[list[Sight]], other: Sequence
 
 def reset_restores(env: Environment, tasks: Sequence[Task]) -> str | None:
     for task in tasks[:SAMPLE]:
-        won_at_first = _wins_at_once(env, task)
+        won_at_first = _wins_without_acting(env, task)
         before = walk(env, task.id)
         try:
             env.reset(task.id)
         except Exception as error:
             return f"{task.id} could not be reset a second time: reset raised {error!r}."
-        for luck in range(1, 4):
-            walk(env, task.id, luck)
+        for seed in range(1, 4):
+            walk(env, task.id, seed)
         play_solution(env, task)
-        if _wins_at_once(env, task) and not won_at_first:
+        if _wins_without_acting(env, task) and not won_at_first:
             return f"{task.id} was still won after a reset. Reset must undo all that an episode did."
         if env.replays_exactly and (difference := first_difference(before, walk(env, task.id))):
             return (
@@ -64,17 +64,17 @@ def reset_restores(env: Environment, tasks: Sequence[Task]) -> str | None:
 
 
 def snapshot_restores(env: Environment, tasks: Sequence[Task]) -> str | None:
-    for task, luck in product(tasks[:SAMPLE], range(SAMPLE)):
-        action = random_action(env, env.reset(task.id), random.Random(luck))
-        saved_at, snapshot = look(env, action, env.step(action)), env.snapshot()
+    for task, seed in product(tasks[:SAMPLE], range(SAMPLE)):
+        action = random_action(env, env.reset(task.id), random.Random(seed))
+        saved_at, snapshot = record_step(env, action, env.step(action)), env.snapshot()
         if snapshot is None:
             raise NotApplicableError
-        onward = walk_on(env, saved_at)
+        original = continue_walk(env, saved_at)
         for _ in range(2):
             env.reset(task.id)
             env.restore(snapshot)
-            restored = look(env, action, saved_at.observation)
-            compared = (onward, walk_on(env, restored)) if env.replays_exactly else ([saved_at], [restored])
+            restored = record_step(env, action, saved_at.observation)
+            compared = (original, continue_walk(env, restored)) if env.replays_exactly else ([saved_at], [restored])
             if difference := first_difference(*compared):
                 return f"{task.id} went on differently from a snapshot: {difference}. Make deep copies of all state."
     return None
@@ -153,7 +153,7 @@ def repeated_id(tasks: Sequence[Task]) -> str | None:
     return f"the bridge lists the task '{repeated[0]}' twice. Task ids must be unique." if repeated else None
 
 
-def _wins_at_once(env: Environment, task: Task) -> bool:
+def _wins_without_acting(env: Environment, task: Task) -> bool:
     env.reset(task.id)
     return env.verdict().success
 

@@ -12,7 +12,7 @@ WALK_STEPS = 12
 _BY_TYPE: dict[str, Any] = {"string": "a", "integer": 1, "number": 1, "boolean": True, "array": [], "object": {}}
 
 
-class Sight(NamedTuple):
+class WalkStep(NamedTuple):
     """All that can be seen of an environment after an action, or after reset."""
 
     action: Action | None
@@ -38,22 +38,22 @@ def _sample(schema: dict[str, Any], rng: random.Random) -> Any:
     return rng.choice(schema["enum"]) if "enum" in schema else _BY_TYPE.get(str(schema.get("type")), "a")
 
 
-def look(env: Environment, action: Action | None, observation: Observation) -> Sight:
+def record_step(env: Environment, action: Action | None, observation: Observation) -> WalkStep:
     # The state as text, since a bridge may hand out the very dict that it goes on changing.
-    return Sight(action, plain_observation(observation), repr(env.state()))
+    return WalkStep(action, plain_observation(observation), repr(env.state()))
 
 
-def walk(env: Environment, task_id: str, luck: int = 0) -> list[Sight]:
-    return walk_on(env, look(env, None, env.reset(task_id)), luck)
+def walk(env: Environment, task_id: str, seed: int = 0) -> list[WalkStep]:
+    return continue_walk(env, record_step(env, None, env.reset(task_id)), seed)
 
 
-def walk_on(env: Environment, start: Sight, luck: int = 0) -> list[Sight]:
-    """The same actions for as long as the environment gives the same answers. The last sight has the verdict."""
-    rng, sights = random.Random(luck), [start]
-    while len(sights) <= WALK_STEPS and not sights[-1].observation.done:
-        action = random_action(env, sights[-1].observation, rng)
-        sights.append(look(env, action, env.step(action)))
-    return [*sights[:-1], sights[-1]._replace(success=env.verdict().success)]
+def continue_walk(env: Environment, start: WalkStep, seed: int = 0) -> list[WalkStep]:
+    """The same actions for as long as the environment gives the same answers. The last step has the verdict."""
+    rng, steps = random.Random(seed), [start]
+    while len(steps) <= WALK_STEPS and not steps[-1].observation.done:
+        action = random_action(env, steps[-1].observation, rng)
+        steps.append(record_step(env, action, env.step(action)))
+    return [*steps[:-1], steps[-1]._replace(success=env.verdict().success)]
 
 
 def fingerprint(env: Environment, task_id: str) -> str:
@@ -61,17 +61,17 @@ def fingerprint(env: Environment, task_id: str) -> str:
     return digest(env.task(task_id).goal, repr(walk(env, task_id)))
 
 
-def first_difference(one: Sequence[Sight], other: Sequence[Sight]) -> str | None:
+def first_difference(one: Sequence[WalkStep], other: Sequence[WalkStep]) -> str | None:
     for mine, theirs in zip(one, other, strict=False):
         where = f"after {mine.action}" if mine.action else "at the start"
         if mine.observation.text != theirs.observation.text:
-            return f"{where} it said {_around(mine.observation.text, theirs.observation.text)}"
+            return f"{where} it said {_show_difference(mine.observation.text, theirs.observation.text)}"
         if mine != theirs:
-            return f"{where} it gave {_around(repr(mine[1:]), repr(theirs[1:]))}"
+            return f"{where} it gave {_show_difference(repr(mine[1:]), repr(theirs[1:]))}"
     return None
 
 
-def _around(one: str, other: str) -> str:
+def _show_difference(one: str, other: str) -> str:
     at = next((at for at, pair in enumerate(zip(one, other, strict=False)) if pair[0] != pair[1]), 0)
     start = max(at - 40, 0)
     return f"{one[start : at + 60]!r} once, and {other[start : at + 60]!r} the other time"

@@ -1,13 +1,12 @@
 """A pool of wrapped tasks as a Gymnasium environment."""
 
 import string
-from copy import deepcopy
 from typing import Any
 
 import gymnasium
 
 from envrig.core import Action
-from envrig.envs.serving.pool import PoolPlayer
+from envrig.envs.serving.pool import PoolRunner
 
 
 class AnyText(gymnasium.spaces.Text):
@@ -21,19 +20,19 @@ class AnyText(gymnasium.spaces.Text):
 
 
 class PoolEnv(gymnasium.Env[str, str]):
-    def __init__(self, rollout_config: PoolPlayer) -> None:
+    def __init__(self, runner: PoolRunner) -> None:
         self.observation_space, self.action_space = AnyText(), AnyText()
-        self._player = rollout_config
+        self._runner = runner
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[str, dict[str, Any]]:
         super().reset(seed=seed)
-        wanted = options or {}
-        turn = self._player.reset(int(self.np_random.integers(2**31)), wanted.get("index"), wanted.get("task_id"))
-        return turn.text, deepcopy(turn.info)
+        options = options or {}
+        result = self._runner.reset(int(self.np_random.integers(2**31)), options.get("index"), options.get("task_id"))
+        return result.text, result.info
 
     def step(self, action: Action | str) -> tuple[str, float, bool, bool, dict[str, Any]]:
-        turn = self._player.step(action)
-        return turn.text, turn.reward, turn.terminated, turn.truncated, deepcopy(turn.info)
+        text, reward, terminated, truncated, info = self._runner.step(action)
+        return text, reward, terminated, truncated, info  # a plain tuple, as Gymnasium's tools expect
 
     def close(self) -> None:
-        self._player.close()
+        self._runner.close()

@@ -1,10 +1,12 @@
 """A pool of wrapped tasks as an OpenEnv server."""
 
+import logging
 import secrets
 import socket
-import sys
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack, closing
 from functools import cached_property, partial
+from threading import Lock
 from typing import Any
 
 import uvicorn
@@ -12,8 +14,10 @@ from openenv.core.env_server import http_server, interfaces, types
 from pydantic import Field
 
 from envrig.core import Environment, Wrapper
-from envrig.envs.serving.pool import PoolPlayer, Turn
+from envrig.envs.serving.pool import PoolRunner, StepResult
 from envrig.utils.errors import EnvrigError
+
+logger = logging.getLogger(__name__)
 
 _SPLIT = "train"
 
@@ -39,33 +43,44 @@ class PoolSession(interfaces.Environment[TextAction, TextObservation, types.Stat
     SUPPORTS_CONCURRENT_SESSIONS = True
     REQUIRES_SINGLE_THREAD_EXECUTOR = True  # environments on threads of their own corrupt each other
 
-    def __init__(self, make_env: Callable[[], Environment], pool: Sequence[Wrapper], max_steps: int) -> None:
+    def __init__(
+        self, make_env: Callable[[], Environment], pool: Sequence[Wrapper], max_steps: int, lock: "Lock | None"
+    ) -> None:
+        """With a `lock`, which all sessions share, only one of them has an environment at a time."""
         super().__init__()
-        self._make_env, self._pool, self._max_steps = make_env, pool, max_steps
+        self._make_env, self._pool, self._max_steps, self._lock = make_env, pool, max_steps, lock
         self._state = types.State()
+        self._resources = ExitStack()
 
     @cached_property
-    def _player(self) -> PoolPlayer:
+    def _runner(self) -> PoolRunner:
         """Built late, since OpenEnv makes a session for every question about tasks or schemas too."""
-        return PoolPlayer(self._make_env(), self._pool, self._max_steps)
+        with ExitStack() as resources:
+            # OpenEnv's limit on sessions does not count those that it makes for a plain HTTP request.
+            if self._lock:
+                if not self._lock.acquire(blocking=False):
+                    raise EnvrigError("this bridge's episodes share one world, and another session is playing.")
+                resources.callback(self._lock.release)
+            runner = resources.enter_context(closing(PoolRunner(self._make_env(), self._pool, self._max_steps)))
+            self._resources = resources.pop_all()
+        return runner
 
-    def reset(self, seed: int | None = None, episode_id: str | None = None, **wanted: Any) -> TextObservation:
+    def reset(self, seed: int | None = None, episode_id: str | None = None, **options: Any) -> TextObservation:
         self._state = types.State(episode_id=episode_id or secrets.token_hex(8))
         seed = secrets.randbits(31) if seed is None else seed
-        return _observation(self._player.reset(seed, wanted.get("index"), wanted.get("task_id")))
+        return _observation(self._runner.reset(seed, options.get("index"), options.get("task_id")))
 
     def step(self, action: TextAction, timeout_s: float | None = None, **ignored: Any) -> TextObservation:
-        turn = self._player.step(action.text)
-        self._state.step_count = self._player.steps
-        return _observation(turn)
+        result = self._runner.step(action.text)
+        self._state.step_count += 1
+        return _observation(result)
 
     @property
     def state(self) -> types.State:
         return self._state
 
     def close(self) -> None:
-        if "_player" in vars(self):
-            self._player.close()
+        self._resources.close()
 
     def list_splits(self) -> list[str]:
         return [_SPLIT]
@@ -84,22 +99,33 @@ class PoolSession(interfaces.Environment[TextAction, TextObservation, types.Stat
         return self.list_tasks(split)[start:stop]
 
 
-def _observation(turn: Turn) -> TextObservation:
-    done = turn.terminated or turn.truncated
-    return TextObservation(text=turn.text, reward=turn.reward, done=done, truncated=turn.truncated, **turn.info)
+def _observation(result: StepResult) -> TextObservation:
+    text, reward, terminated, truncated, info = result
+    return TextObservation(text=text, reward=reward, done=terminated or truncated, truncated=truncated, **info)
 
 
 def serve_pool(
-    make_env: Callable[[], Environment], pool: Sequence[Wrapper], max_steps: int, host: str, port: int, sessions: int
+    make_env: Callable[[], Environment],
+    pool: Sequence[Wrapper],
+    max_steps: int,
+    host: str,
+    port: int,
+    sessions: int,
+    on_ready: Callable[[str], None],
 ) -> None:
-    """Serve until interrupted. The address is printed once it accepts connections."""
-    factory = partial(PoolSession, make_env, pool, max_steps)
+    """Serve until interrupted. `on_ready` gets the address once it accepts connections."""
+    with make_env() as env:
+        lock = Lock() if env.one_at_a_time else None
+    if lock and sessions > 1:
+        logger.info("This bridge's episodes share one world, so it takes one session at a time.")
+        sessions = 1
+    factory = partial(PoolSession, make_env, pool, max_steps, lock)
     app = http_server.create_fastapi_app(factory, TextAction, TextObservation, sessions, env_name="envrig")
     try:
         listening = socket.create_server((host, port))
     except OSError as error:
         raise EnvrigError(f"cannot listen on {host}:{port}: {error.strerror}. Try another --port or --host.") from error
     wrapped = sum(bool(each.layers) for each in pool)
-    print(f"Serving {len(pool)} tasks, {wrapped} of them wrapped. Ctrl-C stops it.", file=sys.stderr)
-    print(f"http://{host}:{listening.getsockname()[1]}", flush=True)
+    logger.info("Serving %d tasks, %d of them wrapped. Ctrl-C stops it.", len(pool), wrapped)
+    on_ready(f"http://{host}:{listening.getsockname()[1]}")
     uvicorn.Server(uvicorn.Config(app, log_level="warning")).run([listening])

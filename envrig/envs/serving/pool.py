@@ -6,11 +6,13 @@ from contextlib import contextmanager
 from dataclasses import asdict
 from typing import Any, NamedTuple
 
-from envrig.core import Action, Chain, Environment, Observation, WrappedEnvironment, Wrapper, wrap
+from envrig.core import Action, Chain, Environment, Session, Wrapper, wrap
+from envrig.core.calls import no_model
+from envrig.core.supervision import Clock, EpisodeOver
 from envrig.utils.errors import EnvrigError
 
 
-class Turn(NamedTuple):
+class StepResult(NamedTuple):
     """The reward is the bare verifier's score at the end, and 0 before."""
 
     text: str
@@ -33,61 +35,63 @@ def pool_of(entries: Sequence[Wrapper | str], training: Sequence[str]) -> list[W
     return pool
 
 
-class PoolPlayer:
+class PoolRunner:
+    """Runs each episode in a Session, and reports its steps as Gymnasium does."""
+
     def __init__(self, env: Environment, pool: Sequence[Wrapper], max_steps: int) -> None:
         self._env = env
         self._pool = pool
         self._max_steps = max_steps
-        self._playing: WrappedEnvironment | None = None
-        self.steps = 0
+        self._wrapped = wrap(env)
+        self._session: Session | None = None
 
-    def reset(self, seed: int, index: int | None = None, task_id: str | None = None) -> Turn:
+    def reset(self, seed: int, index: int | None = None, task_id: str | None = None) -> StepResult:
         """Start the entry at `index`, one of those for `task_id`, or else any. The seed picks among several."""
-        fitting = [at for at, each in enumerate(self._pool) if index in (None, at) and task_id in (None, each.task_id)]
-        if not fitting:
+        matches = [at for at, each in enumerate(self._pool) if index in (None, at) and task_id in (None, each.task_id)]
+        if not matches:
             raise EnvrigError(f"none of the pool's {len(self._pool)} entries has index={index} and task_id={task_id}.")
         self._stop()
-        chosen = random.Random(seed).choice(fitting)
-        wrapper, self.steps = self._pool[chosen], 0
-        self._playing = wrap(self._env, wrapper)
-        with self._ending_at_a_fault():
-            seen = self._playing.reset(str(wrapper.task_id), seed)
-            goal, tools = self._playing.playing.goal, [asdict(tool) for tool in self._playing.tools()]
-            turn = self._turn(self._playing, seen)
-        text = turn.text if goal in turn.text else f"{goal}\n\n{turn.text}"
-        return turn._replace(text=text, info=turn.info | {"index": chosen, "tools": tools})
+        chosen = random.Random(seed).choice(matches)
+        self._wrapped = wrap(self._env, self._pool[chosen])
+        with self._stop_on_error():
+            self._wrapped.reset(str(self._pool[chosen].task_id), seed)
+            self._session = session = Session(self._wrapped, self._max_steps, (), seed, no_model, Clock())
+            tools = [asdict(tool) for tool in session.tools]
+            result = self._result(session)
+        text = result.text if session.goal in result.text else f"{session.goal}\n\n{result.text}"
+        return result._replace(text=text, info=result.info | {"index": chosen, "tools": tools})
 
-    def step(self, action: Action | str) -> Turn:
-        if self._playing is None:
+    def step(self, action: Action | str) -> StepResult:
+        if self._session is None:
             raise EnvrigError("no episode is running. Call reset first.")
-        self.steps += 1
-        with self._ending_at_a_fault():
-            return self._turn(self._playing, self._playing.step(action))
+        with self._stop_on_error():
+            self._session.step(action)
+            return self._result(self._session)
 
     def close(self) -> None:
         self._stop()
         self._env.close()
 
+    def _result(self, session: Session) -> StepResult:
+        seen, task = session.observation, self._wrapped.playing
+        info = {"task_id": task.id, "goal": task.goal, "actions": seen.actions, "data": seen.data, "error": seen.error}
+        if not session.done:
+            return StepResult(seen.text, 0.0, False, False, info)
+        verdict = self._wrapped.verdict()
+        self._stop()
+        return StepResult(seen.text, verdict.score, seen.done, not seen.done, info | {"success": verdict.success})
+
     @contextmanager
-    def _ending_at_a_fault(self) -> Iterator[None]:
-        """A client that played on would get a reward that blames its agent for the fault."""
+    def _stop_on_error(self) -> Iterator[None]:
+        """A client that played on would get a reward that blames its agent for the error."""
         try:
             yield
-        except Exception:
+        except (Exception, EpisodeOver) as error:
             self._stop()
+            if isinstance(error, EpisodeOver) and error.__cause__:  # what the environment or a layer raised
+                raise error.__cause__ from error.__cause__.__cause__
             raise
 
-    def _turn(self, playing: WrappedEnvironment, seen: Observation) -> Turn:
-        info = {"task_id": playing.playing.id, "goal": playing.playing.goal}
-        details: dict[str, Any] = info | {"actions": seen.actions, "data": seen.data, "error": seen.error}
-        truncated = not seen.done and self.steps >= self._max_steps
-        if not (seen.done or truncated):
-            return Turn(seen.text, 0.0, False, False, details)
-        verdict = playing.verdict()
-        self._stop()
-        return Turn(seen.text, verdict.score, seen.done, truncated, details | {"success": verdict.success})
-
     def _stop(self) -> None:
-        if self._playing:
-            self._playing.stop()
-        self._playing = None
+        self._wrapped.stop()
+        self._session = None

@@ -2,7 +2,7 @@
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -10,6 +10,7 @@ from typing import Literal, Self
 
 from envrig.envs.workspaces.disk import Disk
 from envrig.utils.errors import EnvrigError
+from envrig.utils.identity import walk_files
 
 MAX_OUTPUT_BYTES = 32_000_000
 MAX_FILE_BYTES = 64_000_000
@@ -160,11 +161,4 @@ def shell_words(command: str) -> list[str]:
 
 def files_under(folder: Path, target: str) -> dict[str, bytes]:
     """A folder of this machine, as `Workspace.put` takes it."""
-    return {f"{target}/{file.relative_to(folder).as_posix()}": file.read_bytes() for file in _files_in(folder)}
-
-
-def _files_in(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
-    """Through links too, except one that leads back to a folder above it."""
-    if folder.is_dir() and (real := folder.resolve()) not in above:
-        for entry in sorted(folder.iterdir()):
-            yield from [entry] if entry.is_file() else _files_in(entry, (*above, real))
+    return {f"{target}/{file.relative_to(folder).as_posix()}": file.read_bytes() for file in sorted(walk_files(folder))}
