@@ -57,7 +57,7 @@ def scale(sizes: Sequence[int], settings: Sequence[str], output: Path, agreed: b
     frame = pl.DataFrame(points, infer_schema_length=None).unique(["split", "arm", "tasks"], maintain_order=True)
     write_output(output / "scaling.csv", frame.write_csv())
     axes = {"tasks": "training environments", "rollouts": "rollouts spent per seed"}
-    save_curves(frame, axes, output / "scaling.svg", logarithmic=True)
+    save_curves(frame, axes, output / "scaling.svg", logarithmic=True, arms=figures.arms)
     print_table(Answer(frame.columns, frame.sort("split", "arm", "tasks").rows()))
     print(*leads, sep="\n")
     for split in sorted({point.split for point in points}):

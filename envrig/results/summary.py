@@ -1,15 +1,15 @@
 """The results as tables and sentences, for the terminal and the page alike. Every figure comes from `results`."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from duckdb import DuckDBPyConnection
 
 from envrig.method.stats import MIN_TASKS, Estimate, least_margin
-from envrig.params.arms import BUILT_IN
+from envrig.params.arms import CONTROL, NO_SKILLS, RESHAPED, Arm
 from envrig.results.store.query import open_store
-from envrig.results.store.results import is_scripted
+from envrig.results.store.results import is_scripted, stored_arms
 from envrig.results.tables import plain_table, wide_console
 
 NO_GAIN = "The scripted endpoint answered in this run. That tests the plumbing, and measures no gain."
@@ -22,8 +22,8 @@ _OF_THIS_RUN = (
 _CEILING = 0.97
 _ROUNDS_SHOWN = 6
 _MANY_SEEDS = 10
-_IN_WORDS = {"none": "no skills", "original": "the equal-cost control"}
-_STAND_IN = "generated plays new tasks from the bridge's own generator. It stands in for GenEnv and SWE-smith."
+_IN_WORDS = {NO_SKILLS: "no skills", CONTROL: "the equal-cost control"}
+_STAND_IN = "{} plays new tasks from the bridge's own generator. It stands in for GenEnv and SWE-smith."
 _SAMPLES = """SELECT count(*), count(DISTINCT sample) FROM (
     SELECT list(DISTINCT task_id ORDER BY task_id) AS sample FROM episodes WHERE stage = 'baseline' GROUP BY seed
 )"""
@@ -42,7 +42,11 @@ class Grid(NamedTuple):
     rows: list[list[str]]
 
 
-Figures = dict[tuple[str | None, str | None, str | None, str], Figure]  # by split, arm, versus and metric
+class Figures(dict[tuple[str | None, str | None, str | None, str], Figure]):
+    """One round's figures by split, arm, versus and metric. `arms` has the run's arms by name."""
+
+    def __init__(self, arms: Mapping[str, Arm]) -> None:
+        self.arms = arms
 
 
 def read_figures(store_path: Path) -> Figures:
@@ -53,14 +57,19 @@ def read_figures(store_path: Path) -> Figures:
 
 def figures_by_round(store: DuckDBPyConnection) -> dict[int, Figures]:
     query = "SELECT round, split, arm, versus, metric, value, low, high, tasks, within_noise FROM results ORDER BY ALL"
+    arms = stored_arms(store)
     rounds: dict[int, Figures] = {}
-    for row in store.execute(query).fetchall():
-        rounds.setdefault(row[0], {})[row[1:5]] = Figure(*row[5:])
+    for number, split, arm, versus, metric, *values in store.execute(query).fetchall():
+        figures = rounds.setdefault(number, Figures(arms))
+        figures[split, arm, versus, metric] = Figure(*values)
+        if arm and not split:  # an arm that is scored with this arm's skills has spent as much
+            for borrower in (each.name for each in arms.values() if each.skills_from == arm):
+                figures[None, borrower, versus, metric] = Figure(*values)
     return rounds
 
 
 def last_round(rounds: dict[int, Figures]) -> Figures:
-    return rounds[max(rounds)] if rounds else {}
+    return rounds[max(rounds)] if rounds else Figures({})
 
 
 def print_summary(store_path: Path) -> None:
@@ -100,9 +109,9 @@ def splits_in(figures: Figures) -> list[str]:
 
 
 def arms_in(figures: Figures) -> list[str]:
-    """Ours from the least to the most trained, and then any others."""
+    """Those that have figures: in the order of the run, and then any that it does not name."""
     found = {arm for _, arm, *_ in figures if arm}
-    return [arm for arm in BUILT_IN if arm in found] + sorted(found.difference(BUILT_IN))
+    return [arm for arm in figures.arms if arm in found] + sorted(found.difference(figures.arms))
 
 
 def scored_arms(figures: Figures) -> list[tuple[str, str]]:
@@ -128,8 +137,8 @@ def rounds_grid(rounds: dict[int, Figures]) -> Grid:
     for split, arm in scored_arms(last_round(rounds)):
         rates = (rounds[number].get((split, arm, None, "success")) for number in latest)
         rows.append([split, arm, *(f"{rate.value:.1%}" if rate else "-" for rate in rates)])
-        if (key := (split, arm, "original", "success")) in last_round(rounds):
-            rows.append([split, f"{arm} - original", *(shown(rounds[n].get(key), 100, "+") for n in latest)])
+        if (key := (split, arm, CONTROL, "success")) in last_round(rounds):
+            rows.append([split, f"{arm} - {CONTROL}", *(shown(rounds[n].get(key), 100, "+") for n in latest)])
     return Grid(["split", "arm", *(f"round {number}" for number in latest)], rows)
 
 
@@ -170,12 +179,11 @@ def caveats(store: DuckDBPyConnection) -> list[str]:
             "All seeds trained on the same tasks, so the results hold for those alone. "
             "For a sample each, lower env.train_tasks or env.dev_tasks."
         )
-    if store.execute("SELECT 1 FROM mining WHERE arm = 'generated'").fetchall():
-        lines.append(_STAND_IN)
+    lines += [_STAND_IN.format(arm.name) for arm in stored_arms(store).values() if arm.episodes == "generated"]
     if store.execute("SELECT 1 FROM runs WHERE len(json_keys(params, 'start_banks')) > 0").fetchall():
         lines.append("The control paid as much, but only reshaped started a round from a chosen bank.")
     if not skills:
-        lines.append("No skill was mined, so the arms played alike. The agent has to win some training tasks first.")
+        lines.append("No skill was mined, so no arm had any. The agent has to win some training tasks first.")
     if kind not in ("offline", "llm") and not tokens:
         lines.append("The agent reported no tokens, so the control matches the wrappers in rollouts.")
     if errors:
@@ -206,19 +214,33 @@ def headline(figures: Figures, split: str) -> str:
     rates = {arm: figure for arm in arms_in(figures) if (figure := figures.get((split, arm, None, "success")))}
     if not rates:
         return f"No episode on {split} was graded."
-    main: list[str] = [arm for arm in ("reshaped", "original", "none") if arm in rates] or list(rates)
-    *first, last = (f"{rates[arm].value:.1%} with {_IN_WORDS.get(arm, f'{arm} skills')}" for arm in main)
+    main = [arm for arm in (RESHAPED, CONTROL, NO_SKILLS) if arm in rates] or list(rates)
+    *first, last = (f"{rates[arm].value:.1%} with {_IN_WORDS.get(arm) or _what_differs(figures, arm)}" for arm in main)
     return f"On {split}, the agent wins {', '.join(first)}{' and ' if first else ''}{last}."
+
+
+def _what_differs(figures: Figures, name: str) -> str:
+    return f"{name} skills" if _differs_by_skills(figures, name) else f"the arm {name}"
+
+
+def _differs_by_skills(figures: Figures, name: str) -> bool:
+    """Whether its skills are all that sets an arm apart from the one without any."""
+    arm = figures.arms.get(name)
+    return arm is None or (arm.bank is not None and arm.agent is None)
 
 
 def conclusions(figures: Figures, split: str) -> list[str]:
     lines = [
         f"against {name}, {in_words(figure, replicates(figures))}."
         for versus, name in _IN_WORDS.items()
-        if (figure := figures.get((split, "reshaped", versus, "success")))
+        if (figure := figures.get((split, RESHAPED, versus, "success")))
     ]
-    if (control := figures.get((split, "original", None, "success"))) and control.value >= _CEILING:
+    if (control := figures.get((split, CONTROL, None, "success"))) and control.value >= _CEILING:
         lines.append("the control is at the ceiling. Try fewer training tasks, or harder ones.")
+    for name in (arm.name for arm in figures.arms.values() if arm.agent):
+        if figure := figures.get((split, name, NO_SKILLS, "success")):
+            said = in_words(figure, replicates(figures), name)
+            lines.append(f"the difference between {name} and {NO_SKILLS} compares two agents: {said}.")
     return lines
 
 
@@ -226,18 +248,19 @@ def warnings(figures: Figures) -> list[str]:
     return [
         f"Warning: on {where}, the {arm} skills do worse than none. Read them before trusting a gain."
         for (where, arm, *compared), figure in figures.items()
-        if compared == ["none", "success"] and figure.value < 0 and not figure.within_noise
+        if compared == [NO_SKILLS, "success"] and figure.value < 0 and not figure.within_noise
+        if arm and _differs_by_skills(figures, arm)
     ]
 
 
-def in_words(difference: Figure | Estimate, seeds: int) -> str:
-    """A difference in success between `reshaped` and another arm."""
+def in_words(difference: Figure | Estimate, seeds: int, arm: str = RESHAPED) -> str:
+    """A difference in success between `arm` and another."""
     if difference.low is None:
         return f"fewer than {MIN_TASKS} tasks are too few to tell"
     if difference.within_noise:
         return "the difference in success is within noise"
     lead = f"{abs(difference.value) * 100:.1f} points {'more' if difference.value > 0 else 'less'}"
-    return f"reshaped wins {lead}, over {seeds} seeds" if seeds > 1 else f"reshaped wins {lead} in this run"
+    return f"{arm} wins {lead}, over {seeds} seeds" if seeds > 1 else f"{arm} wins {lead} in this run"
 
 
 def shown(figure: Figure | Estimate | None, scale: int, sign: str = "") -> str:

@@ -1,10 +1,8 @@
 """Print the answer to a query. Stored text stays text, in a terminal and in a spreadsheet."""
 
-from __future__ import annotations
-
 import csv
 import sys
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from pydantic_core import to_json
 from rich import box
@@ -12,11 +10,9 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from envrig.results.store.query import Answer, unique_names
 from envrig.utils.masking import Secrets
 from envrig.utils.texts import map_texts, printable
-
-if TYPE_CHECKING:  # DuckDB is slow to import, and reading a bank needs only `printable`
-    from envrig.results.store.query import Answer
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
@@ -47,8 +43,7 @@ def print_csv(answer: Answer) -> None:
 
 def print_json(answer: Answer) -> None:
     answer = _masked(answer)
-    # Two columns may share a name, as after a join, but two keys may not.
-    keys = [f"{name}:{at + 1}" if name in answer.columns[:at] else name for at, name in enumerate(answer.columns)]
+    keys = unique_names(answer.columns)
     rows = [dict(zip(keys, row, strict=True)) for row in answer.rows]
     print(to_json(rows, indent=2, inf_nan_mode="null", bytes_mode="base64").decode())
 
@@ -75,8 +70,3 @@ def _cell(value: Any) -> Text:
         return Text("NULL", style="dim")
     text = str(round(value, 4) if isinstance(value, float) and abs(value) >= 0.001 else value)
     return Text(printable(text))
-
-
-def plain_text(text: str) -> str:
-    """As `printable`, for a text whose lines may end as on Windows."""
-    return printable(text.replace("\r\n", "\n"))

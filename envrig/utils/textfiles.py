@@ -9,6 +9,7 @@ from typing import TypeVar
 from pydantic import BaseModel, TypeAdapter, ValidationError
 
 from envrig.utils.errors import EnvrigError, explain
+from envrig.utils.texts import printable
 
 MAX_BYTES = 500_000_000
 SCRATCH_PREFIX = ".envrig-draft-"
@@ -29,6 +30,11 @@ def read_text(path: Path, most_bytes: int = MAX_BYTES) -> str:
         raise EnvrigError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
     except OSError as error:
         raise EnvrigError(f"cannot read {path}: {error.strerror}.") from error
+
+
+def plain_text(text: str) -> str:
+    """As `printable`, for a text whose lines may end as on Windows."""
+    return printable(text.replace("\r\n", "\n"))
 
 
 def lookalike_hint(text: str) -> str:

@@ -1,11 +1,10 @@
-import html
 import re
 
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from report_stores import insert, new_store, score, traced_store
+from report_stores import insert, new_store, page_of, score, traced_store, words
 
 from envrig import EnvrigError
 from envrig.core.calls import SCRIPTED_MODEL
@@ -14,15 +13,6 @@ from envrig.results.report.page import export_report, write_report
 from envrig.results.store.query import query_store
 from envrig.results.store.results import add_results
 from envrig.results.summary import print_summary, read_figures
-
-
-def page_of(store):
-    write_report(store, store.with_suffix(".html"))
-    return store.with_suffix(".html").read_text()
-
-
-def words(page):
-    return " ".join(html.unescape(re.sub(r"<[^>]*>", "", page.partition("<main>")[2])).split())
 
 
 def assert_links_resolve(page):

@@ -1,11 +1,14 @@
 """Small stores, written row by row."""
 
+import html
+import re
 from contextlib import contextmanager
 from importlib.resources import files
 
 import duckdb
 import polars as pl
 
+from envrig.results.report.page import write_report
 from envrig.results.store.results import add_results
 
 
@@ -23,6 +26,15 @@ def insert(store, table, *rows):
     if rows:
         given = pl.DataFrame(rows, infer_schema_length=None)  # noqa: F841 (DuckDB finds it by name)
         store.execute(f"INSERT INTO {table} BY NAME FROM given")
+
+
+def page_of(store):
+    write_report(store, store.with_suffix(".html"))
+    return store.with_suffix(".html").read_text()
+
+
+def words(page):
+    return " ".join(html.unescape(re.sub(r"<[^>]*>", "", page.partition("<main>")[2])).split())
 
 
 def score(store, wins, round=1, tasks=20):

@@ -15,12 +15,11 @@ from envrig.core import Skill
 from envrig.models.templates import quoted
 from envrig.results.banks.files import SKILL_FILE, skill_files
 from envrig.results.banks.front_matter import front_value
-from envrig.results.tables import plain_text
 from envrig.utils.errors import EnvrigError
 from envrig.utils.identity import digest
 from envrig.utils.masking import masked
 from envrig.utils.outputs import write_folder
-from envrig.utils.textfiles import read_text, read_versioned
+from envrig.utils.textfiles import plain_text, read_text, read_versioned
 
 FORMAT_VERSION = 1
 PROMPT_FILE, _OUR_FILE = "prompt.txt", "envrig.json"

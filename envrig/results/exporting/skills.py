@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from envrig.core import Skill
+from envrig.params.arms import RESHAPED
 from envrig.results.banks.bank import write_bank
 from envrig.results.banks.files import SKILL_FILE
 from envrig.results.store.query import open_store
@@ -70,7 +71,7 @@ def _choice(store_path: Path, arm: str | None, seed: int | None) -> tuple[str, i
         banks = store.execute(f"SELECT DISTINCT bank, seed FROM ({_BANKED}) ORDER BY ALL").fetchall()
     if not banks:
         raise EnvrigError(f"{store_path} holds no skills. Mine some with `envrig run` or `envrig diagnose`.")
-    for wanted in [arm] if arm else ["reshaped", "logs"]:
+    for wanted in [arm] if arm else [RESHAPED, "logs"]:
         for bank in banks:
             if bank[0] == wanted and seed in (None, bank[1]):
                 return bank[0], bank[1]

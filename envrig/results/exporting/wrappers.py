@@ -6,12 +6,14 @@ from pathlib import Path
 
 from envrig.core import Wrapper
 from envrig.method.rows import Round
+from envrig.params.arms import RESHAPED
 from envrig.results.store.query import query_store
 from envrig.utils.outputs import write_folder
 
-_USABLE = """SELECT wrapper_id, seed, round, status, review, json_object(
+# Those without an arm were imported, or are guards. Other arms' wrappers are only there to be compared with.
+_USABLE = f"""SELECT wrapper_id, seed, round, status, review, json_object(
     'task_id', task_id, 'weakness', weakness, 'expected', expected, 'layers', layers, 'measure', measure
-) FROM wrappers WHERE arm IS DISTINCT FROM 'undiagnosed' ORDER BY task_id, wrapper_id"""
+) FROM wrappers WHERE arm IS NULL OR arm = '{RESHAPED}' ORDER BY task_id, wrapper_id"""
 
 
 def stored_wrappers(

@@ -8,30 +8,33 @@ import polars as pl
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, NullFormatter, PercentFormatter, StrMethodFormatter
 
+from envrig.params.arms import BUILT_IN, Arm
 from envrig.results.report.drawing import WIDTH, label, styled
 from envrig.results.report.plots import arm_colours
 from envrig.utils.outputs import write_output
 
 
-def save_curves(points: pl.DataFrame, against: Mapping[str, str], file: Path, logarithmic: bool = False) -> None:
-    write_output(file, curves_svg(points, against, file.name, logarithmic))
-
-
-def curves_svg(points: pl.DataFrame, against: Mapping[str, str], name: str, logarithmic: bool = False) -> str:
+def save_curves(
+    points: pl.DataFrame,
+    against: Mapping[str, str],
+    file: Path,
+    logarithmic: bool = False,
+    arms: Mapping[str, Arm] = BUILT_IN,
+) -> None:
     """A row of plots per split. `points` has split, arm, success, low, high, and the columns that `against` labels."""
-    splits, arms = (points[column].unique(maintain_order=True).to_list() for column in ("split", "arm"))
-    colours = arm_colours(arms)
-    with styled(name):
+    splits, names = (points[column].unique(maintain_order=True).to_list() for column in ("split", "arm"))
+    colours = arm_colours(names)
+    with styled(file.name):
         figure = Figure((WIDTH * len(against), 0.5 + 2.9 * len(splits)))
         grid = figure.subplots(len(splits), len(against), squeeze=False, sharey=True)
         for split, row in zip(splits, grid, strict=True):
             for (column, title), axes in zip(against.items(), row, strict=True):
-                for arm in arms:
+                for arm in names:
                     curve = points.filter(split=split, arm=arm).sort(column)
                     xs, ys, low, high = (
                         curve[each].cast(float).to_numpy() for each in (column, "success", "low", "high")
                     )
-                    if arm == "none" and len(ys):  # it learns nothing, and so is a level
+                    if arm in arms and arms[arm].bank is None and len(ys):  # it learns nothing, and so is a level
                         axes.axhline(ys[0], color=colours[arm], linestyle="--", label=arm)
                     else:
                         axes.plot(xs, ys, "o-", color=colours[arm], markersize=4, label=arm)
@@ -49,4 +52,4 @@ def curves_svg(points: pl.DataFrame, against: Mapping[str, str], name: str, loga
         figure.savefig(
             svg := io.StringIO(), format="svg", metadata=dict.fromkeys(("Creator", "Date", "Format", "Type"))
         )
-    return svg.getvalue()
+    write_output(file, svg.getvalue())

@@ -15,6 +15,7 @@ from duckdb import DuckDBPyConnection
 from markupsafe import Markup, escape
 
 from envrig.core import Action, Contract
+from envrig.params.arms import RESHAPED
 from envrig.results import summary
 from envrig.results.report import plots, tallies
 from envrig.results.report.cluster_map import cluster_map, colour_of
@@ -22,21 +23,12 @@ from envrig.results.report.selection import SAMPLE_SEED, Row, rows, select
 from envrig.results.report.trajectories import clipped, read_episodes
 from envrig.results.store.query import open_store
 from envrig.results.store.results import is_scripted
-from envrig.results.tables import plain_text
 from envrig.utils.errors import EnvrigError
 from envrig.utils.masking import masked
 from envrig.utils.outputs import write_output
+from envrig.utils.textfiles import plain_text
 
 _MAX_PLOTTED = 8
-_ARM_MEANINGS = {
-    "none": "has no skills",
-    "baseline_only": "has those from the first rollouts alone",
-    "original": "is the control, with those from the unwrapped tasks at the same cost",
-    "generated": "has those from newly generated tasks",
-    "undiagnosed": "has those from wrappers that were designed without a diagnosis",
-    "random_recall": "has the reshaped skills, but is given random ones and not the nearest",
-    "reshaped": "has those from the wrapped tasks",
-}
 
 
 def export_report(store_path: Path, path: Path) -> None:
@@ -67,7 +59,6 @@ def _results(store: DuckDBPyConnection) -> dict[str, Any]:
     splits = summary.splits_in(figures)
     return {
         "summary": summary,
-        "arm_meanings": _ARM_MEANINGS,
         "rounds": rounds,
         "figures": figures,
         "scripted": is_scripted(store),
@@ -114,7 +105,7 @@ def _jinja() -> jinja2.Environment:
         lstrip_blocks=True,
         finalize=_readable,
     )
-    jinja.globals |= {"anchor": _anchor, "colour_of": colour_of}
+    jinja.globals |= {"anchor": _anchor, "colour_of": colour_of, "RESHAPED": RESHAPED}
     jinja.filters |= {"clip": lambda text, most: clipped(text or "", most), "coded": _coded, "layers": _layers}
     return jinja
 

@@ -8,11 +8,12 @@ from markupsafe import Markup
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
+from envrig.params.arms import CONTROL, NO_SKILLS, RESHAPED
 from envrig.results.report.drawing import BLUE, GREY, MUTED, PALETTE, RED, WIDTH, inline, label, styled
 from envrig.results.report.selection import Row
 from envrig.results.summary import Figures, arms_in, last_round
 
-_COLOURS = {"none": GREY, "original": PALETTE[1], "reshaped": BLUE}
+_COLOURS = {NO_SKILLS: GREY, CONTROL: PALETTE[1], RESHAPED: BLUE}
 
 
 def arm_colours(arms: Sequence[str]) -> dict[str, str]:

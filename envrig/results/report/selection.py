@@ -4,6 +4,8 @@ from typing import Any, NamedTuple
 
 from duckdb import DuckDBPyConnection
 
+from envrig.params.arms import RESHAPED
+
 Row = dict[str, Any]
 
 SAMPLE_SEED = 0
@@ -30,7 +32,7 @@ WITH used AS (
         PARTITION BY arm, seed IS NULL ORDER BY round DESC, seed, support DESC, skill_id
     ), skill_id LIMIT {MAX_SKILLS}
 )
-FROM chosen ORDER BY round DESC, arm IS DISTINCT FROM 'reshaped', arm, seed, support DESC, title, skill_id
+FROM chosen ORDER BY round DESC, arm IS DISTINCT FROM '{RESHAPED}', arm, seed, support DESC, title, skill_id
 """
 
 # What an episode traces to: its wrapper, and a failure of the same task, seed and round. That may be itself.

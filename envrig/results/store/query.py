@@ -3,11 +3,14 @@
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import duckdb
 
 from envrig.utils.errors import EnvrigError
+
+if TYPE_CHECKING:
+    import polars as pl
 
 FORMAT_VERSION = 1
 OFFLINE: dict[str, Any] = {"autoinstall_known_extensions": False}
@@ -71,7 +74,33 @@ def last_round_in(path: Path) -> int:
 
 def query_store(path: Path, query: str, others: Mapping[str, Path] | None = None) -> Answer:
     with open_store(path, others) as store:
-        if not store.extract_statements(query):
-            raise EnvrigError("the query is empty. Try: envrig sql 'FROM results'")
+        _require_statement(store, query)
         cursor = store.execute(query)
         return Answer([column[0] for column in cursor.description], cursor.fetchall())
+
+
+def query_frame(path: Path, query: str, others: Mapping[str, Path] | None = None) -> "pl.DataFrame":
+    """As `query_store`, in a Polars frame. Columns keep their types, even where there are no rows."""
+    import polars as pl  # slow to import, and `envrig sql` does without it
+
+    with open_store(path, others) as store:
+        _require_statement(store, query)
+        if (answer := store.sql(query)) is None:  # a statement without rows
+            return pl.DataFrame()
+        # Polars would read a sum of integers as a decimal, and cannot read an interval.
+        casts = {"HUGEINT": "::BIGINT", "INTERVAL": "::VARCHAR"}
+        columns = [f"#{at}{casts.get(str(kind), '')} AS c{at}" for at, kind in enumerate(answer.types, start=1)]
+        try:  # by Arrow's C interface, since DuckDB's own `pl()` needs pyarrow
+            return pl.DataFrame(answer.select(", ".join(columns)), schema=unique_names(answer.columns))
+        except pl.exceptions.ComputeError as error:  # rows are streamed, so a query may fail only here
+            raise EnvrigError(f"{path}: {error}") from error
+
+
+def unique_names(columns: list[str]) -> list[str]:
+    """Two columns may share a name, as after a join. The later one gets its position."""
+    return [f"{name}:{at + 1}" if name in columns[:at] else name for at, name in enumerate(columns)]
+
+
+def _require_statement(store: duckdb.DuckDBPyConnection, query: str) -> None:
+    if not store.extract_statements(query):
+        raise EnvrigError("the query is empty. Try: envrig sql 'FROM results'")

@@ -1,24 +1,27 @@
 """Fill the `results` table from the other tables."""
 
+import json
+
 from duckdb import DuckDBPyConnection
 
 from envrig.core.calls import SCRIPTED_MODEL
 from envrig.method.stats import Score, mean_interval, rate_difference_interval, rate_interval
+from envrig.params.arms import NO_SKILLS, RESHAPED, Arm, arms_with
 
 _MEANS = ("steps", "episode_tokens")  # the other metrics are rates
 
-# The arm none is played once, and stands in every round.
+# An arm without a bank is played once, and stands in every round.
 _SCORED = """
-CREATE TEMP VIEW scored AS
-FROM episodes WHERE stage = 'evaluate' AND arm <> 'none'
+CREATE TEMP TABLE scored AS
+FROM episodes WHERE stage = 'evaluate' AND NOT list_contains($untrained, arm)
 UNION ALL
 SELECT episodes.* REPLACE (number AS round) FROM episodes, (SELECT DISTINCT round AS number FROM episodes)
-WHERE stage = 'evaluate' AND arm = 'none' AND number NOTNULL
+WHERE stage = 'evaluate' AND list_contains($untrained, arm) AND number NOTNULL
 """
 
 # Rows of (round, split, arm, versus, metric, scores). A pair counts only where both sides were graded.
 # UNPIVOT drops NULL, so an episode without an error has no say in recovery.
-_SCORES = """
+_SCORES = f"""
 WITH acted AS (
     SELECT episode_id, steps.error IS NULL AS valid, lead(valid) OVER (PARTITION BY episode_id ORDER BY t) AS next_valid
     FROM steps JOIN episodes USING (episode_id) WHERE stage = 'evaluate' AND action NOTNULL
@@ -37,7 +40,8 @@ WITH acted AS (
     UNION ALL
     SELECT round, split, one.arm, other.arm, metric, seed, task_id, one.value - other.value
     FROM graded one JOIN graded other USING (round, split, seed, task_id, metric)
-    WHERE metric IN ('success', 'steps') AND one.arm <> other.arm AND (one.arm = 'reshaped' OR other.arm = 'none')
+    WHERE metric IN ('success', 'steps') AND one.arm <> other.arm
+        AND (one.arm = '{RESHAPED}' OR other.arm = '{NO_SKILLS}')
 )
 SELECT round, split, arm, versus, metric, list((seed, task_id, value) ORDER BY task_id, seed)
 FROM compared GROUP BY ALL ORDER BY ALL
@@ -81,6 +85,17 @@ ORDER BY ALL
 """
 
 
+def stored_arms(store: DuckDBPyConnection) -> dict[str, Arm]:
+    """The arms of the run, by name and in order. A store of imports alone has no run, and gets the default ones."""
+    [(recorded,)] = store.execute("SELECT any_value(params->>'extra_arms') FROM runs").fetchall()
+    extra = json.loads(recorded or "[]")
+    for arm in extra:
+        if isinstance(arm, dict):
+            # Their settings are stored masked, and so may not be valid. Here it only counts that an arm has some.
+            arm.update({role: {} for role in ("agent", "miner") if arm.get(role) is not None})
+    return arms_with(extra)
+
+
 def is_scripted(store: DuckDBPyConnection) -> bool:
     query = "SELECT 1 FROM llm_calls WHERE served_by = ? AND round NOTNULL LIMIT 1"
     return bool(store.execute(query, [SCRIPTED_MODEL]).fetchall())
@@ -88,15 +103,17 @@ def is_scripted(store: DuckDBPyConnection) -> bool:
 
 def add_results(store: DuckDBPyConnection) -> None:
     scripted = is_scripted(store)
-    store.execute(_SCORED)
+    untrained = [name for name, arm in stored_arms(store).items() if arm.bank is None]
+    store.execute(_SCORED, {"untrained": untrained})
     for number, split, arm, versus, metric, values in store.execute(_SCORES).fetchall():
         if versus and scripted:
             continue  # a script measures no gain
-        scores = [Score(*each) for each in values]
+        # Without training, a seed is only one more rollout. The other side of such a difference is untrained too.
+        scores = [Score(0 if arm in untrained else seed, task_id, value) for seed, task_id, value in values]
         if metric in _MEANS:
-            estimate = mean_interval(scores, trained=arm != "none")
+            estimate = mean_interval(scores)
         else:
-            estimate = rate_difference_interval(scores) if versus else rate_interval(scores, trained=arm != "none")
+            estimate = rate_difference_interval(scores) if versus else rate_interval(scores)
         tasks = len({score.task_id for score in scores})
         row = [number, split, arm, versus, metric, *estimate, tasks, estimate.within_noise if versus else None]
         store.execute("INSERT INTO results VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", row)

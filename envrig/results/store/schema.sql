@@ -20,7 +20,7 @@ CREATE TABLE runs (
 CREATE TABLE tasks (
     task_id VARCHAR,  -- The bridge's id for the task.
     split VARCHAR,  -- The bridge's name for the task's split, or dev.
-    role VARCHAR,  -- training (for some seed), dev, held-out, or generated for the arm of that name.
+    role VARCHAR,  -- training (for some seed), dev, held-out, or generated for an arm that plays new tasks.
     goal VARCHAR,  -- What the agent is asked to do.
     version VARCHAR,  -- Changes with the task's data.
     broken VARCHAR  -- Why the task was left out. NULL if it is sound.
@@ -112,7 +112,7 @@ CREATE TABLE wrappers (
     wrapper_id VARCHAR,  -- A digest of seed, round, arm, task, attempt and layers.
     seed INTEGER,  -- Which repeat of the whole experiment.
     round INTEGER,  -- The round, from 1.
-    arm VARCHAR,  -- reshaped or undiagnosed. NULL for an imported wrapper, and for a guard.
+    arm VARCHAR,  -- reshaped, or an extra arm with wrapped episodes. NULL for an imported wrapper, and for a guard.
     task_id VARCHAR,  -- Joins tasks.
     attempt INTEGER,  -- 0 for the first proposal, and then each revision.
     rung INTEGER,  -- Its place in a ladder of variants, from 0 for the easiest.
