@@ -12,8 +12,7 @@ from envrig.logs.diagnosis import guards
 from envrig.logs.diagnosis.rows import EXAMPLES, lessons, write_diagnosis
 from envrig.logs.diagnosis.search import Finding, Search
 from envrig.logs.diagnosis.summary import Example, Ranked, SavedGuard, Summary
-from envrig.logs.diagnosis.tasks import with_tasks_apart
-from envrig.logs.diagnosis.traces import trace_of
+from envrig.logs.diagnosis.traces import trace_of, with_tasks_apart
 from envrig.results.store.diagnosis import DIAGNOSIS, basis_of, diagnosed_stage
 from envrig.results.store.episodes import LEARNABLE, stored_episodes
 from envrig.results.store.imports import refresh_imports, whole_imports
@@ -87,7 +86,7 @@ def _ranked(cluster_id: str, finding: Finding, guard: guards.Replayed | None, fo
         finding.name,
         finding.description,
         len(finding.members),
-        finding.flaw.words.name if finding.flaw else None,
+        finding.flaw.name if finding.flaw else None,
         finding.evidence,
         in_losses,
         in_wins,

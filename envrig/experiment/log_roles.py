@@ -104,7 +104,7 @@ def miners_skills(setup: LogSetup, episodes: Sequence[Episode]) -> list[SkillRow
 def _best_fit(search: Search, ids: set[str]) -> Flaw | None:
     inside, lost = np.array([trace.id in ids for trace in search.traces]), search.comparison.lost
     overlap = {flaw: (shows & inside).sum() / (shows & lost | inside).sum() for flaw, shows in search.shown.items()}
-    close = sorted((f for f in overlap if overlap[f] >= _MIN_OVERLAP), key=lambda f: (-overlap[f], -f.WEIGHT))
+    close = sorted((f for f in overlap if overlap[f] >= _MIN_OVERLAP), key=lambda f: (-overlap[f], -f.weight))
     return next((flaw for flaw in close if search.evidence_for(flaw) != "none"), None)
 
 

@@ -98,7 +98,7 @@ def test_a_measure_for_the_gate_and_a_rule_for_success_outlast_a_kill(kill):
 
 
 def test_a_kill_drops_no_episode_from_the_replay_of_a_guard(kill):
-    flaw = SimpleNamespace(contract=SHORTEN, words=SimpleNamespace(name="", advice=""))
+    flaw = SimpleNamespace(contract=SHORTEN, name="", advice="")
     step = Step(Action.do("up"), Action.do("up"), Observation("1"))
     kill("(*_given")
     assert replayed(flaw, [Episode("", "", steps=(step,), verdict=Verdict.of(False))] * 3).losses == 3

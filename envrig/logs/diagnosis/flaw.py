@@ -1,34 +1,78 @@
-"""What a kind of flaw has to provide, and what it may know of the logs."""
+"""What a flaw is, and the statistics of the logs from which the candidates are drawn."""
 
-from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cache
 from statistics import median
-from typing import ClassVar, Literal, NamedTuple, Self
+from typing import Literal, Self
 
 from envrig.core import Contract
 from envrig.logs.diagnosis.traces import Trace, Verb
 
 MAX_VERBS = 50
 
+Scope = Callable[[Trace], bool]
+
+
+@cache
+def using(verb: Verb | None) -> Scope:
+    """The episodes that use this verb, or for None all. Cached, since the search applies each scope only once."""
+    return lambda trace: verb in trace.by_verb
+
+
+@dataclass(frozen=True, eq=False)
+class Flaw:
+    """Something that an agent does, or leaves undone.
+
+    Attributes:
+        steps_in: The steps that show the flaw, or None if the episode is free of it.
+        kind: A mistake is wrong in itself. An omission is wrong where wins do otherwise. A sign may only mark the
+            harder tasks, and so is never reported on weak evidence.
+        weight: Among flaws that cover the same losses, the one that says more is to win.
+        name: As the name of a cluster. `title`, `when` and `advice` are the skill against it.
+        verb: The tool or command that it is about. None stands for any.
+        scope: Whether it can show in an episode at all. Only such episodes are compared.
+        guard: The name and the arguments of a ready Contract that prevents it.
+        is_ending: It is how many losses end, whatever their cause, so it gets only those that nothing else explains.
+    """
+
+    steps_in: Callable[[Trace], list[int] | None]
+    kind: Literal["mistake", "omission", "sign"]
+    weight: float
+    name: str
+    title: str
+    when: str
+    advice: str
+    verb: Verb | None = None
+    scope: Scope = lambda trace: True
+    guard: tuple[str, dict[str, str | int]] | None = None
+    is_ending: bool = False
+
+    @property
+    def contract(self) -> Contract | None:
+        if self.guard is None:
+            return None
+        use, args = self.guard
+        return Contract(use=use, args={**args, "message": self.advice})
+
 
 @dataclass(frozen=True)
-class Customs:
+class LogStats:
     """What is usual in these logs.
 
     Attributes:
         verbs: Those in the most episodes.
         arguments: Those that ever held an identifier that nothing had shown, each with its tool.
         finish: The verb that most episodes end with and that is rare elsewhere, if there is one.
-        calls: How many calls a win takes, or without wins, any episode.
+        median_calls: Of the wins, or without wins, of all episodes.
         wins: By task.
     """
 
     verbs: list[Verb]
     arguments: list[tuple[Verb, str]]
     finish: Verb | None
-    calls: float
+    median_calls: float
     wins: dict[str, list[Trace]]
 
     @classmethod
@@ -54,56 +98,3 @@ class Customs:
             if trace.won:
                 wins.setdefault(trace.task_id, []).append(trace)
         return cls(verbs, arguments, next(finishes, None), median(len(trace.calls) for trace in usual), wins)
-
-
-class Words(NamedTuple):
-    """A flaw as a cluster's name, and the title, occasion and advice of the lesson that it teaches."""
-
-    name: str
-    title: str
-    when: str
-    advice: str
-
-
-@dataclass(frozen=True)
-class Flaw(ABC):
-    """Something that an agent does, or leaves undone.
-
-    Attributes:
-        NATURE: A fault is wrong in itself. An omission is wrong where wins do otherwise. A sign may only mark the
-            harder tasks, and so is never reported on weak evidence.
-        WEIGHT: Among flaws that cover the same losses, the one that says more is to win.
-    """
-
-    NATURE: ClassVar[Literal["fault", "omission", "sign"]]
-    WEIGHT: ClassVar[float]
-
-    verb: Verb | None
-
-    @classmethod
-    @abstractmethod
-    def candidates(cls, customs: Customs) -> Iterator[Self]: ...
-
-    @abstractmethod
-    def steps_in(self, trace: Trace) -> list[int] | None:
-        """The steps that show the flaw, or None if the episode is free of it."""
-
-    @property
-    @abstractmethod
-    def words(self) -> Words: ...
-
-    @property
-    def occasion(self) -> Hashable:
-        """Equal for flaws that can show in the same episodes: by default, in those that use this verb."""
-        return self.verb
-
-    def can_show_in(self, trace: Trace) -> bool:
-        """Only such episodes are compared."""
-        return self.occasion in trace.by_verb
-
-    @property
-    def contract(self) -> Contract | None:
-        return None
-
-    def _ready(self, use: str, **args: str | int) -> Contract:
-        return Contract(use=use, args={**args, "message": self.words.advice})

@@ -51,22 +51,22 @@ def replayed(flaw: Flaw, episodes: Sequence[Episode]) -> Replayed | None:
     """None where no ready Contract fits the flaw. An episode that breaks the Contract counts on neither side."""
     if not (contract := flaw.contract):
         return None
-    wrapper = Wrapper(weakness=flaw.words.name, expected=flaw.words.advice, layers=[contract])
+    wrapper = Wrapper(weakness=flaw.name, expected=flaw.advice, layers=[contract])
     losses, wins = list[bool](), list[bool]()
     with Guard(wrapper) as guard:
         for episode in episodes:
             with suppress(LayerError):
-                (wins if episode.won else losses).append(retried(partial(steps_in, guard, episode)))
+                (wins if episode.won else losses).append(retried(partial(would_block, guard, episode)))
     return Replayed(wrapper, len(losses), sum(losses), len(wins), sum(wins))
 
 
-def steps_in(guard: Guard, episode: Episode) -> bool:
+def would_block(guard: Guard, episode: Episode) -> bool:
     """Whether it blocks a call. Like a live guard, it sees the calls of tools, and nothing that is only said."""
     guard.reset()
-    return not all(_lets_by(guard, step) for step in episode.steps if step.action and not is_speech(step))
+    return not all(_allows(guard, step) for step in episode.steps if step.action and not is_speech(step))
 
 
-def _lets_by(guard: Guard, step: Step) -> bool:
+def _allows(guard: Guard, step: Step) -> bool:
     seen, ran = step.altered or step.env_observation, False
 
     def as_logged(name: str, args: dict[str, Any]) -> str:

@@ -6,8 +6,7 @@ from pathlib import Path
 from envrig.core import Action
 from envrig.logs.diagnosis.rows import cluster_row, failure_rows
 from envrig.logs.diagnosis.search import Finding, Search
-from envrig.logs.diagnosis.tasks import with_tasks_apart
-from envrig.logs.diagnosis.traces import trace_of, verbs_of
+from envrig.logs.diagnosis.traces import trace_of, verbs_of, with_tasks_apart
 from envrig.logs.formats.exported import PLAYED
 from envrig.method.generate import LeadRow
 from envrig.method.rows import ClusterRow, EpisodeRow, FailureRow, Round
@@ -56,6 +55,6 @@ def join_round(
         counts = {key: sum(flaw.steps_in(trace) is not None for trace in own) for key, flaw in flaws.items()}
         if any(counts.values()):
             key = max(counts, key=counts.__getitem__)
-            leads.append(LeadRow(task_id, key, flaws[key].words.advice, flaws[key].contract))
+            leads.append(LeadRow(task_id, key, flaws[key].advice, flaws[key].contract))
     clusters = [cluster_row(key, finding, at) for key, finding in named.items()]
     return clusters, [row for item in named.items() for row in failure_rows(*item)], leads

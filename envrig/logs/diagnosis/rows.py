@@ -37,10 +37,9 @@ def failure_rows(cluster_id: str, finding: Finding) -> Iterator[FailureRow]:
 def lessons(findings: Sequence[Finding]) -> Iterator[SkillRow]:
     """On weak evidence, only what is wrong in itself becomes a lesson."""
     for finding in findings:
-        if finding.flaw and (finding.evidence == "strong" or finding.flaw.NATURE == "fault"):
-            _, title, when, advice = finding.flaw.words
+        if (flaw := finding.flaw) and (finding.evidence == "strong" or flaw.kind == "mistake"):
             tasks, sources = {each.task_id for each in finding.members}, (each.episode_id for each in finding.members)
-            skill = Skill(title, when, advice, support=len(tasks), sources=tuple(sources))
+            skill = Skill(flaw.title, flaw.when, flaw.advice, support=len(tasks), sources=tuple(sources))
             yield SkillRow(digest("diagnosis", skill.fingerprint), None, None, None, skill, [])
 
 
@@ -51,9 +50,10 @@ def write_diagnosis(
     wrappers, replays = [], []
     for cluster_id, guard in guards.items():
         wrapper, key = guard.wrapper, digest("guard", cluster_id, guard.wrapper)
-        about = wrapper.weakness, wrapper.expected
         wrappers.append(
-            WrapperRow("", key, wrapper.layers, cluster_id=cluster_id, weakness=about[0], expected=about[1])
+            WrapperRow(
+                "", key, wrapper.layers, cluster_id=cluster_id, weakness=wrapper.weakness, expected=wrapper.expected
+            )
         )
         replays.append(GuardRow(key, cluster_id, guard.losses, guard.losses_caught, guard.wins, guard.wins_disturbed))
     failures = (row for item in findings.items() for row in failure_rows(*item))

@@ -1,31 +1,25 @@
 """Try every flaw on the logs, and pick the few that account for the losses."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import chain, permutations
 from statistics import NormalDist
 from typing import Literal
 
 import numpy as np
 
-from envrig.logs.diagnosis.courses import Resorts, RunsOn, StopsEarly
-from envrig.logs.diagnosis.departures import Departs
+from envrig.logs.diagnosis import call_flaws, episode_flaws
 from envrig.logs.diagnosis.evidence import Comparison, Mask
-from envrig.logs.diagnosis.faults import CarriesOn, Fails, Invents, Repeats, Retries
-from envrig.logs.diagnosis.flaw import Customs, Flaw
-from envrig.logs.diagnosis.omissions import Neglects, Unchecked, Unprepared
+from envrig.logs.diagnosis.flaw import Flaw, LogStats
 from envrig.logs.diagnosis.traces import Trace
 
-KINDS: tuple[type[Flaw], ...] = (
-    *(Retries, Repeats, CarriesOn, Invents, Fails),
-    *(Unprepared, Unchecked, Neglects),
-    *(StopsEarly, RunsOn, Resorts, Departs),
-)
 MAX_FLAWS = 8
 MAX_CITED = 5
 FALSE_ALARMS = 0.05  # the chance of any strong finding in logs that have none
 _MIN_RATIO = 1.5
 _MIN_SHARE = {"strong": 0.01, "weak": 0.05}  # of all losses
-_SCREENED_ON = 200
+_SCREENING_SAMPLE = 200
 
 Evidence = Literal["strong", "weak", "none"]
 
@@ -52,30 +46,55 @@ class Finding:
     share_of_wins: float | None = None
 
 
+def candidates(stats: LogStats) -> Iterator[Flaw]:
+    """Every flaw to try. Of two with equal evidence, the earlier is picked."""
+    verbs, finish = stats.verbs, stats.finish
+    or_any = [*verbs, None]
+    yield from map(call_flaws.retries_unchanged, or_any)
+    yield from (call_flaws.repeats(verb, times) for times in (4, 3, 2) for verb in or_any)
+    yield from (call_flaws.ignores_failure(verb, finish) for verb in or_any)
+    of_any_tool = dict.fromkeys((None, argument) for _, argument in stats.arguments)
+    yield from (call_flaws.guesses_argument(*each) for each in chain(stats.arguments, of_any_tool))
+    yield from map(call_flaws.fails, verbs)
+
+    pairs = [(one, other) for one, other in permutations(verbs, 2) if not one.overlaps(other)]
+    yield from (episode_flaws.skips_prerequisite(*pair, finish) for pair in pairs)
+    before_finish = (pair for pair in pairs if not (finish and any(map(finish.overlaps, pair))))
+    yield from (episode_flaws.skips_check(*pair, finish) for pair in before_finish)
+    yield from map(episode_flaws.never_calls, verbs)
+
+    limits = {math.ceil(stats.median_calls * share) - 1 for share in (0.01, 0.25, 0.375, 0.5)}
+    yield from (episode_flaws.stops_early(limit) for limit in sorted(limits) if limit >= 0)
+    yield from map(episode_flaws.runs_too_long, (None, max(10, math.ceil(2 * stats.median_calls))))
+    yield from map(call_flaws.resorts_to, verbs)
+
+    for verb in verbs:
+        flaw = episode_flaws.differs_from_wins(verb, stats.wins)
+        # Only verbs on which wins can be checked against each other. In others, they may differ as much as losses.
+        if any(flaw.scope(win) for wins in stats.wins.values() for win in wins):
+            yield flaw
+
+
 class Search:
     def __init__(self, traces: Sequence[Trace]) -> None:
         self.traces = sorted(traces, key=lambda trace: trace.id)
         self.comparison = Comparison(self.traces)
-        self._everyone = np.ones(len(traces), dtype=np.bool_)
+        self._all = np.ones(len(traces), dtype=np.bool_)
         self._lost = self.comparison.lost
-        customs = Customs.of(self.traces)
-        tried = [flaw for kind in KINDS for flaw in kind.candidates(customs)]
-        self._bar = -NormalDist().inv_cdf(FALSE_ALARMS / len(tried))
-        self._occasions = {
-            occasion: np.array([flaw.can_show_in(trace) for trace in self.traces])
-            for occasion, flaw in {flaw.occasion: flaw for flaw in tried}.items()
-        }
+        tried = list(candidates(LogStats.of(self.traces)))
+        self._min_z = -NormalDist().inv_cdf(FALSE_ALARMS / len(tried))
+        scopes = {flaw.scope for flaw in tried}
+        self._in_scope = {scope: np.array([scope(trace) for trace in self.traces]) for scope in scopes}
         self.shown = {flaw: self._where(flaw) for flaw in tried if not self._is_usual(flaw)}
 
     def findings(self) -> list[Finding]:
         """Every loss is in one. Strong ones come first, the larger first, and last the losses without a pattern."""
-        left = self._everyone.copy()
-        # Running on is how many losses end, whatever their cause, so it gets only what nothing else accounts for.
-        causes, endings = ([f for f in self.shown if isinstance(f, RunsOn) == last] for last in (False, True))
+        left = self._all.copy()
+        causes, endings = ([f for f in self.shown if f.is_ending == last] for last in (False, True))
         found: list[Finding] = []
-        for flaws, most in ((causes, MAX_FLAWS - 1), (endings, MAX_FLAWS)):
-            found += self._pick(flaws, left, "strong", most - len(found))
-            found += self._pick(flaws, left, "weak", most - len(found))
+        for flaws, limit in ((causes, MAX_FLAWS - 1), (endings, MAX_FLAWS)):
+            found += self._pick(flaws, left, "strong", limit - len(found))
+            found += self._pick(flaws, left, "weak", limit - len(found))
         found.sort(key=lambda each: (each.evidence == "weak", -len(each.members)))
         if rest := self._losses(left):
             name, about = "no pattern found", "Nothing in the order or the results of their calls sets these apart."
@@ -83,40 +102,40 @@ class Search:
         return found
 
     def evidence_for(self, flaw: Flaw) -> Evidence:
-        if self._strong(flaw, self._everyone):
+        if self._strong(flaw, self._all):
             return "strong"
-        return "weak" if self._weak(flaw, self._everyone) else "none"
+        return "weak" if self._weak(flaw, self._all) else "none"
 
     def with_evidence(self, finding: Finding, flaw: Flaw) -> Finding:
         """A cluster that was found in another way, with the figures of a flaw that fits it."""
-        about = f"{finding.description.rstrip('.')}. Counted as: {flaw.words.name}."
+        about = f"{finding.description.rstrip('.')}. Counted as: {flaw.name}."
         return self._measured(replace(finding, description=about), flaw, self.evidence_for(flaw))
 
-    def _pick(self, flaws: Sequence[Flaw], left: Mask, evidence: Evidence, most: int) -> Iterator[Finding]:
+    def _pick(self, flaws: Sequence[Flaw], left: Mask, evidence: Evidence, limit: int) -> Iterator[Finding]:
         """Each pick takes its episodes out of `left`, so that the next cannot restate it."""
-        merit = self._strong if evidence == "strong" else self._weak
-        least = max(2, _MIN_SHARE[evidence] * self._lost.sum())
-        for _ in range(most):
-            large = (flaw for flaw in flaws if (self.shown[flaw] & left & self._lost).sum() >= least)
-            merits = {flaw: flaw.WEIGHT * merit(flaw, left) for flaw in large}
-            if not any(merits.values()):
+        score = self._strong if evidence == "strong" else self._weak
+        min_size = max(2, _MIN_SHARE[evidence] * self._lost.sum())
+        for _ in range(limit):
+            large = (flaw for flaw in flaws if (self.shown[flaw] & left & self._lost).sum() >= min_size)
+            scores = {flaw: flaw.weight * score(flaw, left) for flaw in large}
+            if not any(scores.values()):
                 return
-            flaw = max(merits, key=merits.__getitem__)
+            flaw = max(scores, key=scores.__getitem__)
             yield self._finding(flaw, self._losses(self.shown[flaw] & left), evidence)
             left &= ~self.shown[flaw]
 
     def _strong(self, flaw: Flaw, left: Mask) -> float:
-        shows, among = self.shown[flaw], self._occasions[flaw.occasion] & left
-        if not (self._stands_out(shows, among) and self._stands_out(shows, self._everyone)):
+        shows, among = self.shown[flaw], self._in_scope[flaw.scope] & left
+        if not (self._stands_out(shows, among) and self._stands_out(shows, self._all)):
             return 0
-        return z if (z := self.comparison.z(shows, among)) >= self._bar else 0
+        return z if (z := self.comparison.z(shows, among)) >= self._min_z else 0
 
     def _weak(self, flaw: Flaw, left: Mask) -> float:
-        shows, among = self.shown[flaw], self._occasions[flaw.occasion] & left
-        if flaw.NATURE == "sign" or not all(self._stands_out(shows, each) for each in (among, left, self._everyone)):
+        shows, among = self.shown[flaw], self._in_scope[flaw.scope] & left
+        if flaw.kind == "sign" or not all(self._stands_out(shows, each) for each in (among, left, self._all)):
             return 0
-        if flaw.NATURE == "omission":
-            in_losses, in_wins = self.comparison.shares(shows, self._occasions[flaw.occasion])
+        if flaw.kind == "omission":
+            in_losses, in_wins = self.comparison.shares(shows, self._in_scope[flaw.scope])
             if self._lost.all():
                 departs = in_losses <= 0.2  # from what the other losses do
             else:
@@ -132,12 +151,12 @@ class Search:
 
     def _is_usual(self, flaw: Flaw) -> bool:
         """What most wins do too is no flaw. Most candidates end here, at little cost."""
-        wins = np.flatnonzero(self._occasions[flaw.occasion] & ~self._lost)
-        sample = wins[:: len(wins) // _SCREENED_ON + 1]
+        wins = np.flatnonzero(self._in_scope[flaw.scope] & ~self._lost)
+        sample = wins[:: len(wins) // _SCREENING_SAMPLE + 1]
         return 2 * sum(flaw.steps_in(self.traces[at]) is not None for at in sample) > len(sample)
 
     def _where(self, flaw: Flaw) -> Mask:
-        shows = self._occasions[flaw.occasion].copy()
+        shows = self._in_scope[flaw.scope].copy()
         shows[shows] = [flaw.steps_in(self.traces[at]) is not None for at in np.flatnonzero(shows).tolist()]
         return shows
 
@@ -145,7 +164,7 @@ class Search:
         return [self.traces[at] for at in np.flatnonzero(mask & self._lost)]
 
     def _finding(self, flaw: Flaw, losses: Sequence[Trace], evidence: Evidence) -> Finding:
-        name = flaw.words.name
+        name = flaw.name
         about = f"The agent {name}."
         members = [
             Member(trace.id, trace.task_id, name, about, cited_in(trace, flaw))
@@ -157,9 +176,9 @@ class Search:
         about = finding.description
         if evidence == "weak":
             about += f" Weak evidence: {'no wins to compare' if self._lost.all() else 'it may be chance'}."
-        if flaw.NATURE == "sign":
+        if flaw.kind == "sign":
             about += " Where tasks were tried only once, this may just mark the harder ones."
-        shares = self.comparison.shares(self.shown[flaw], self._everyone)
+        shares = self.comparison.shares(self.shown[flaw], self._all)
         return Finding(finding.name, about, finding.members, flaw, evidence, *shares)
 
 

@@ -1,8 +1,9 @@
 """An episode cut down to what the search for flaws reads, so that many fit in memory."""
 
 import re
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -10,6 +11,7 @@ from envrig.core import Action, Episode
 from envrig.core.library import IDENTIFIER
 from envrig.logs.formats.transcript import is_speech
 
+_MIN_SHARED_WORDS = 1 / 3
 _IDENTIFIER = re.compile(IDENTIFIER)
 _NAME = re.compile(r"[\w./-]{1,64}")
 # Here-documents and quotations, whose lines are no commands.
@@ -105,3 +107,27 @@ def _identifiers(value: object) -> Iterator[str]:
             yield from _identifiers(each)
     elif len(text := str(value)) < 100 and (match := _IDENTIFIER.search(text)):
         yield match[1].lower()
+
+
+class _Task(NamedTuple):
+    instructions: int | None
+    words: frozenset[str]
+
+    def is_like(self, other: "_Task") -> bool:
+        """A simulated user words the goal anew each time, so under the same instructions the id is trusted."""
+        if self.instructions is not None and self.instructions == other.instructions:
+            return True
+        return len(self.words & other.words) >= _MIN_SHARED_WORDS * min(len(self.words), len(other.words))
+
+
+def with_tasks_apart(episodes: Iterable[Episode]) -> Iterator[Episode]:
+    """Benchmarks that number their tasks alike may share a store. The second task with the id 7 becomes `7 (2)`."""
+    known: dict[str, list[_Task]] = defaultdict(list)
+    for episode in episodes:
+        instructions = re.sub(r"\d+", "", episode.opening.observation.text) if episode.opening else ""  # less a date
+        task = _Task(hash(instructions) if instructions else None, frozenset(re.findall(r"\w+", episode.goal.lower())))
+        same_id = known[episode.task_id]
+        number = next((at for at, other in enumerate(same_id) if task.is_like(other)), len(same_id))
+        if number == len(same_id):
+            same_id.append(task)
+        yield replace(episode, task_id=f"{episode.task_id} ({number + 1})") if number else episode
