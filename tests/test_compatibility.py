@@ -29,8 +29,8 @@ from envrig.method.gate.promotions import Promotions
 from envrig.method.rows import EpisodeRow, SkillRow
 from envrig.params import Params, PriceParams
 from envrig.params.file import load_params
-from envrig.results.banks.bank import read_bank
-from envrig.results.exporting.skills import stored_bank
+from envrig.results.banks import read_bank
+from envrig.results.exports import stored_bank
 from envrig.results.report.page import write_report
 from envrig.results.store.imports import refresh_imports
 from envrig.results.store.query import query_store

@@ -11,7 +11,7 @@ from envrig import Action, EnvrigError, Wrapper
 from envrig.experiment.reviews import load_reviews
 from envrig.method.gate.promotions import Promotions
 from envrig.params.file import load_params, set_params
-from envrig.results.banks.bank import read_bank
+from envrig.results.banks import read_bank
 
 FORMATS = ROOT / "tests" / "formats" / "1"
 SPLINTERS = [

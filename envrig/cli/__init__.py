@@ -295,7 +295,7 @@ def skills(
     """Write a bank as Agent Skills folders, and as one block for a prompt."""
     from envrig.experiment.rejections import rejected_episodes
     from envrig.experiment.reviews import load_decisions
-    from envrig.results.exporting.skills import write_skills
+    from envrig.results.exports import write_skills
 
     count = write_skills(store, folder, arm, seed, load_decisions(layout.reviews_path()), rejected_episodes())
     print(f"Wrote {count} skills to {folder}.", file=sys.stderr)
@@ -329,7 +329,7 @@ def wrappers(
 ) -> None:
     """Write each accepted or imported wrapper that no reviewer has rejected to DIR/ID.json."""
     from envrig.experiment.reviews import load_decisions
-    from envrig.results.exporting.wrappers import write_wrappers
+    from envrig.results.exports import write_wrappers
 
     count = write_wrappers(store, folder, load_decisions(layout.reviews_path()))
     print(f"Wrote {count} wrappers to {folder}.", file=sys.stderr)
@@ -341,7 +341,7 @@ def predictions(
     store: Store = layout.STORE,
 ) -> None:
     """Write the scored episodes' answers in their benchmark's own format, a file per arm, seed and round."""
-    from envrig.results.exporting.predictions import write_predictions
+    from envrig.results.exports import write_predictions
 
     print(*write_predictions(store, folder), sep="\n")
 

@@ -10,8 +10,7 @@ from envrig.experiment.candidate import bank_folder
 from envrig.experiment.dev_bench import bench, dev_tasks, retrieved
 from envrig.experiment.setup import Setup
 from envrig.method.gate.audit import Effect, audit
-from envrig.results.banks.bank import PROMPT_FILE, bank_prompt, skill_folders
-from envrig.results.banks.files import files_under
+from envrig.results.banks import PROMPT_FILE, bank_prompt, files_under, skill_folders
 from envrig.results.store.query import Answer
 from envrig.results.tables import print_table
 from envrig.utils.errors import EnvrigError

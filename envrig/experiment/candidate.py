@@ -8,9 +8,8 @@ from pathlib import Path
 from envrig.experiment import layout
 from envrig.experiment.rejections import refuse_if_rejected, rejected_episodes
 from envrig.experiment.setup import Setup
-from envrig.results.banks.bank import read_bank
-from envrig.results.banks.files import copy_bank
-from envrig.results.exporting.skills import write_skills
+from envrig.results.banks import copy_bank, read_bank
+from envrig.results.exports import write_skills
 from envrig.results.store.query import last_round_in
 from envrig.utils.errors import EnvrigError
 

@@ -10,7 +10,7 @@ from envrig.experiment.reviews import load_decisions
 from envrig.experiment.setup import Setup
 from envrig.method.rows import Round
 from envrig.method.tasks import training_sample, wrappable_tasks
-from envrig.results.exporting.wrappers import stored_wrappers
+from envrig.results.exports import stored_wrappers
 from envrig.results.store.query import query_store
 
 

@@ -11,7 +11,7 @@ from envrig.experiment.setup import Setup
 from envrig.experiment.withdraw import locked_promotions, withdraw_rejected
 from envrig.method.gate.gate import Evidence, Outcome, judge, too_few
 from envrig.method.gate.promotions import Decision, Promotions
-from envrig.results.banks.bank import read_bank
+from envrig.results.banks import read_bank
 from envrig.results.store.query import last_round_in
 from envrig.utils.errors import EnvrigError, LayerError
 from envrig.utils.textfiles import read_text

@@ -13,7 +13,7 @@ from envrig.experiment import layout
 from envrig.experiment.reviews import add_reviews, barred_episodes, load_reviews
 from envrig.experiment.runs import fetch_store, saved_runs
 from envrig.method.rows import EpisodeRow
-from envrig.results.banks.bank import read_bank
+from envrig.results.banks import read_bank
 from envrig.utils.errors import EnvrigError
 
 _EPISODES = "SELECT wrapper_id, episode_id FROM episodes WHERE list_contains(?::VARCHAR[], wrapper_id)"

@@ -12,7 +12,7 @@ from envrig.experiment.locking import exclusive_run
 from envrig.experiment.run import confirm_first_spending, run_stages, write_settings
 from envrig.experiment.runs import choose_name, save_run
 from envrig.params.file import params_with_overrides
-from envrig.results.report.curves import save_curves
+from envrig.results.report.plots import save_curves
 from envrig.results.store.query import Answer, query_store
 from envrig.results.summary import Figures, in_words, read_figures, replicates, scope, scored_arms, shown
 from envrig.results.tables import print_table

@@ -16,7 +16,7 @@ from envrig.method.tasks import scored_tasks
 from envrig.method.train import small_policy
 from envrig.method.train.config import History, TrainConfig
 from envrig.method.train.tables import curves_table, final_differences, steps_table
-from envrig.results.report.curves import save_curves
+from envrig.results.report.plots import save_curves
 from envrig.results.store.query import Answer
 from envrig.results.summary import in_words, scope, shown
 from envrig.results.tables import print_table

@@ -22,8 +22,8 @@ _OF_THIS_RUN = (
 _CEILING = 0.97
 _ROUNDS_SHOWN = 6
 _MANY_SEEDS = 10
-_IN_WORDS = {NO_SKILLS: "no skills", CONTROL: "the equal-cost control"}
-_STAND_IN = "{} plays new tasks from the bridge's own generator. It stands in for GenEnv and SWE-smith."
+_COMPARED_WITH = {NO_SKILLS: "no skills", CONTROL: "the equal-cost control"}
+_GENERATED_TASKS = "{} plays new tasks from the bridge's own generator. It stands in for GenEnv and SWE-smith."
 _SAMPLES = """SELECT count(*), count(DISTINCT sample) FROM (
     SELECT list(DISTINCT task_id ORDER BY task_id) AS sample FROM episodes WHERE stage = 'baseline' GROUP BY seed
 )"""
@@ -87,7 +87,7 @@ def print_summary(store_path: Path) -> None:
     console.print()
     found = [f"{split}: {line}" for split in splits_in(figures) for line in conclusions(figures, split)]
     found = [NOISE, *found, scope(replicates(figures))]
-    for line in bill(rounds.values()) + lines + ([NO_GAIN] if scripted else found + warnings(figures)):
+    for line in total_cost(rounds.values()) + lines + ([NO_GAIN] if scripted else found + warnings(figures)):
         console.print(line)
 
 
@@ -117,6 +117,10 @@ def arms_in(figures: Figures) -> list[str]:
 def scored_arms(figures: Figures) -> list[tuple[str, str]]:
     pairs = [(split, arm) for split in splits_in(figures) for arm in arms_in(figures)]
     return [(split, arm) for split, arm in pairs if (split, arm, None, "errors") in figures]
+
+
+def success_rates(figures: Figures, split: str) -> dict[str, Figure]:
+    return {arm: rate for arm in arms_in(figures) if (rate := figures.get((split, arm, None, "success")))}
 
 
 def arms_grid(figures: Figures) -> Grid:
@@ -179,7 +183,7 @@ def caveats(store: DuckDBPyConnection) -> list[str]:
             "All seeds trained on the same tasks, so the results hold for those alone. "
             "For a sample each, lower env.train_tasks or env.dev_tasks."
         )
-    lines += [_STAND_IN.format(arm.name) for arm in stored_arms(store).values() if arm.episodes == "generated"]
+    lines += [_GENERATED_TASKS.format(arm.name) for arm in stored_arms(store).values() if arm.episodes == "generated"]
     if store.execute("SELECT 1 FROM runs WHERE len(json_keys(params, 'start_banks')) > 0").fetchall():
         lines.append("The control paid as much, but only reshaped started a round from a chosen bank.")
     if not skills:
@@ -201,7 +205,7 @@ def caveats(store: DuckDBPyConnection) -> list[str]:
     return lines
 
 
-def bill(rounds: Iterable[Figures]) -> list[str]:
+def total_cost(rounds: Iterable[Figures]) -> list[str]:
     paid = [figures for figures in rounds if (None, None, None, "tokens") in figures]
     tokens = sum(figures[None, None, None, "tokens"].value for figures in paid)
     costs = [cost.value for figures in paid if (cost := figures.get((None, None, None, "cost")))]
@@ -211,11 +215,12 @@ def bill(rounds: Iterable[Figures]) -> list[str]:
 
 def headline(figures: Figures, split: str) -> str:
     """The rates alone. What they allow one to say is in `conclusions`."""
-    rates = {arm: figure for arm in arms_in(figures) if (figure := figures.get((split, arm, None, "success")))}
-    if not rates:
+    if not (rates := success_rates(figures, split)):
         return f"No episode on {split} was graded."
     main = [arm for arm in (RESHAPED, CONTROL, NO_SKILLS) if arm in rates] or list(rates)
-    *first, last = (f"{rates[arm].value:.1%} with {_IN_WORDS.get(arm) or _what_differs(figures, arm)}" for arm in main)
+    *first, last = (
+        f"{rates[arm].value:.1%} with {_COMPARED_WITH.get(arm) or _what_differs(figures, arm)}" for arm in main
+    )
     return f"On {split}, the agent wins {', '.join(first)}{' and ' if first else ''}{last}."
 
 
@@ -232,7 +237,7 @@ def _differs_by_skills(figures: Figures, name: str) -> bool:
 def conclusions(figures: Figures, split: str) -> list[str]:
     lines = [
         f"against {name}, {in_words(figure, replicates(figures))}."
-        for versus, name in _IN_WORDS.items()
+        for versus, name in _COMPARED_WITH.items()
         if (figure := figures.get((split, RESHAPED, versus, "success")))
     ]
     if (control := figures.get((split, CONTROL, None, "success"))) and control.value >= _CEILING:

@@ -5,9 +5,9 @@ apart from the files, so an exported folder holds the export alone, and may be m
 """
 
 import hashlib
+import logging
 import os
 import sqlite3
-import sys
 from collections.abc import Iterable, Mapping
 from contextlib import ExitStack, closing, suppress
 from functools import cache
@@ -19,6 +19,8 @@ from envrig.utils.errors import EnvrigError
 from envrig.utils.identity import digest
 from envrig.utils.masking import masked
 from envrig.utils.textfiles import SCRATCH_PREFIX, move_over
+
+logger = logging.getLogger(__name__)
 
 # A text, or the lines of a long one. Text is masked, and bytes are written as they are.
 Content = str | bytes | Iterable[str]
@@ -35,8 +37,8 @@ def check_outputs(paths: Iterable[Path]) -> None:
     """Raise unless each of these may be written. For use before their content is paid for."""
     theirs = []
     for path in (each for each in paths if not _is_stream(each)):
-        _require_room(path)
-        if path.is_file() and path.stat().st_size and not _ask(path, _WRITTEN, _digest(path)):
+        _require_writable(path)
+        if path.is_file() and path.stat().st_size and not _query_records(path, _WRITTEN, _digest(path)):
             theirs.append(path)
     if theirs:
         more = f" and {len(theirs) - _MAX_NAMED} more" if len(theirs) > _MAX_NAMED else ""
@@ -61,10 +63,10 @@ def write_folder(folder: Path, files: Files, source: object) -> int:
     A file of that export which is no part of this one is removed, unless it was edited.
     """
     series = digest(str(folder.resolve()), source)
-    earlier = _earlier(series, folder)
+    earlier = _earlier_export(series, folder)
     written = _write(files, series)
     folder.mkdir(parents=True, exist_ok=True)
-    stale = {path for path in earlier.keys() - set(map(_place, written)) if _holds(path, earlier[path])}
+    stale = {path for path in earlier.keys() - set(map(_real_path, written)) if _is_unedited(path, earlier[path])}
     for parent in {path.parent for path in stale} - {folder.resolve()}:
         if not stale.issuperset(parent.iterdir()):  # a skill's folder goes whole, or not at all
             stale.difference_update(parent.iterdir())
@@ -73,7 +75,7 @@ def write_folder(folder: Path, files: Files, source: object) -> int:
         if path.parent != folder.resolve() and not any(path.parent.iterdir()):
             path.parent.rmdir()
     if stale:
-        print(f"envrig: removed {len(stale)} unedited files of the earlier export from {folder}.", file=sys.stderr)
+        logger.info("removed %d unedited files of the earlier export from %s.", len(stale), folder)
     return len(written)
 
 
@@ -86,10 +88,10 @@ def _write(files: Files, series: str | None) -> list[Path]:
         for path, content in files.items() if isinstance(files, Mapping) else files:
             paths.append(path)
             if _is_stream(path):
-                _fill(path, content)
+                _write_content(path, content)
             else:
-                drafts[path] = scratch_in(_require_room(path)) / str(len(paths))
-                _fill(drafts[path], content)
+                drafts[path] = scratch_in(_require_writable(path)) / str(len(paths))
+                _write_content(drafts[path], content)
         digests = {path: _digest(draft) for path, draft in drafts.items()}
         changed = [path for path in drafts if not (path.is_file() and _digest(path) == digests[path])]
         check_outputs(changed)
@@ -100,7 +102,7 @@ def _write(files: Files, series: str | None) -> list[Path]:
     return paths
 
 
-def _fill(file: Path, content: Content) -> None:
+def _write_content(file: Path, content: Content) -> None:
     with file.open("wb") as stream:
         for piece in [content] if isinstance(content, str | bytes) else content:
             stream.write(piece if isinstance(piece, bytes) else masked(piece).encode(errors="replace"))
@@ -111,7 +113,7 @@ def _is_stream(path: Path) -> bool:
     return path.is_fifo() or path.is_char_device()
 
 
-def _require_room(path: Path) -> Path:
+def _require_writable(path: Path) -> Path:
     """Returns the nearest folder above the path that exists."""
     if path.is_dir():
         raise EnvrigError(f"{path} is a folder, where a file is to be written. Move it, or name another place.")
@@ -128,17 +130,18 @@ def _digest(file: Path) -> bytes:
         return hashlib.file_digest(stream, "sha256").digest()
 
 
-def _place(path: Path) -> Path:
+def _real_path(path: Path) -> Path:
     return path.parent.resolve() / path.name
 
 
-def _holds(path: Path, digests: set[bytes]) -> bool:
+def _is_unedited(path: Path, digests: set[bytes]) -> bool:
     return path.is_file() and not path.is_symlink() and _digest(path) in digests
 
 
-def _earlier(series: str, folder: Path) -> dict[Path, set[bytes]]:
+def _earlier_export(series: str, folder: Path) -> dict[Path, set[bytes]]:
+    query = "SELECT path, digest FROM exported WHERE series = ?"
     found: dict[Path, set[bytes]] = {}
-    for name, content in _ask(folder / _RECORD, "SELECT path, digest FROM exported WHERE series = ?", series):
+    for name, content in _query_records(folder / _RECORD, query, series):
         if (path := Path(os.fsdecode(name))).is_relative_to(folder.resolve()):
             found.setdefault(path, set()).add(content)
     return found
@@ -152,7 +155,7 @@ def _records(folder: Path) -> list[Path]:
     return [each / _RECORD for each in (*filter(Path.is_dir, inside), state / "envrig")]
 
 
-def _ask(path: Path, query: str, value: object) -> list[Any]:
+def _query_records(path: Path, query: str, value: object) -> list[Any]:
     rows = []
     for record in filter(os.path.isfile, _records(path.parent)):
         with suppress(sqlite3.Error), closing(sqlite3.connect(record, timeout=30)) as database:
@@ -169,5 +172,5 @@ def _record(digests: Mapping[Path, bytes], series: str | None) -> None:
                 database.executescript(_TABLES)
                 database.executemany("INSERT OR IGNORE INTO written VALUES (?)", zip(digests.values()))
                 if series:
-                    rows = ((series, bytes(_place(path)), content) for path, content in digests.items())
+                    rows = ((series, bytes(_real_path(path)), content) for path, content in digests.items())
                     database.executemany("INSERT OR IGNORE INTO exported VALUES (?, ?, ?)", rows)

@@ -1,4 +1,4 @@
-"""Read the files that users write, naming the place of a fault, and rewrite them safely."""
+"""Read the files that users write, naming the place of an error, and rewrite them safely."""
 
 import shutil
 from collections.abc import Iterator
@@ -21,10 +21,10 @@ class _Versioned(BaseModel):
     version: int
 
 
-def read_text(path: Path, most_bytes: int = MAX_BYTES) -> str:
+def read_text(path: Path, max_bytes: int = MAX_BYTES) -> str:
     try:
-        if path.stat().st_size > most_bytes:
-            raise EnvrigError(f"{path} is larger than such a file may be ({most_bytes:,} bytes).")
+        if path.stat().st_size > max_bytes:
+            raise EnvrigError(f"{path} is larger than such a file may be ({max_bytes:,} bytes).")
         return path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError as error:
         raise EnvrigError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error

@@ -15,7 +15,7 @@ from envrig.experiment.rejections import read_start_banks
 from envrig.experiment.setup import Setup
 from envrig.flows import nightly
 from envrig.params.file import load_params
-from envrig.results.banks.bank import read_bank, write_bank
+from envrig.results.banks import read_bank, write_bank
 from envrig.results.store.query import query_store
 
 CURRENT = Path("promotions/current")

@@ -14,7 +14,7 @@ from envrig.cli.import_logs import import_files
 from envrig.experiment.diagnose import diagnose_store
 from envrig.experiment.log_roles import LogSetup
 from envrig.logs.diagnosis.imported import imports_version
-from envrig.results.exporting.skills import write_skills
+from envrig.results.exports import write_skills
 from envrig.results.store.query import query_store
 from envrig.testing import ScriptedEndpoint, play_every_role
 

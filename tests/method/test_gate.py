@@ -15,7 +15,7 @@ from envrig.method.gate.audit import Effect, with_findings
 from envrig.method.gate.gate import judge
 from envrig.method.gate.pairs import Pair
 from envrig.params import GateParams, Params
-from envrig.results.banks.bank import read_bank, write_bank
+from envrig.results.banks import read_bank, write_bank
 
 KICKS = "def measure(steps):\n    return sum(step['action']['args']['text'] == 'kick' for step in steps)\n"
 

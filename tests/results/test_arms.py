@@ -7,8 +7,8 @@ import pytest
 from report_stores import insert, new_store, page_of, score, words
 
 from envrig.params.arms import arms_with
-from envrig.results.exporting.wrappers import stored_wrappers, write_wrappers
-from envrig.results.report.curves import save_curves
+from envrig.results.exports import stored_wrappers, write_wrappers
+from envrig.results.report.plots import save_curves
 from envrig.results.store.query import query_store
 from envrig.results.store.results import add_results
 from envrig.results.summary import print_summary, read_figures, scored_arms

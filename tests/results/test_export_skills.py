@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from report_stores import insert, new_store
 
 from envrig import EnvrigError
-from envrig.results.exporting.skills import write_skills
+from envrig.results.exports import write_skills
 
 
 def store_with(path, *skills):

@@ -1,11 +1,13 @@
 """Banks and task lists as people keep them, and stored text on its way out."""
 
+import re
+
 import pytest
 from pydantic import BaseModel
 
 from envrig import EnvrigError, Skill
 from envrig.results import tables as formats
-from envrig.results.banks.bank import read_bank, write_bank
+from envrig.results.banks import read_bank, write_bank
 from envrig.results.store.query import Answer
 from envrig.utils.textfiles import read_json_lines
 
@@ -23,7 +25,7 @@ def test_every_skill_of_a_bank_is_read_or_named(tmp_path, capsys):
     for link, target in {"linked": "../shared", "circle": ".", "gone": "../gone"}.items():
         (bank / link).symlink_to(target)
     assert sorted(read_bank(bank)) == ["a", "b", "billing/a", "linked/d"]
-    named = [line.split()[3] for line in capsys.readouterr().err.splitlines()]
+    named = [re.search(r"the bank's (\S+) is not read", line)[1] for line in capsys.readouterr().err.splitlines()]
     assert sorted(named) == sorted([*unread, "gone"])
 
 

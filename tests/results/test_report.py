@@ -8,7 +8,7 @@ from report_stores import insert, new_store, page_of, score, traced_store, words
 
 from envrig import EnvrigError
 from envrig.core.calls import SCRIPTED_MODEL
-from envrig.results.report.cluster_map import apart
+from envrig.results.report.cluster_map import push_apart
 from envrig.results.report.page import export_report, write_report
 from envrig.results.store.query import query_store
 from envrig.results.store.results import add_results
@@ -161,7 +161,7 @@ def test_an_empty_store_gets_a_page_and_is_never_overwritten(tmp_path):
 @given(st.lists(st.tuples(st.integers(-2, 2), st.integers(-2, 2), st.floats(0.2, 1)), min_size=1, max_size=40))
 def test_no_disc_on_the_map_covers_another(discs):
     radii = np.array(discs)[:, 2]
-    centres = apart(np.array(discs)[:, :2], radii)
+    centres = push_apart(np.array(discs)[:, :2], radii)
     gaps = np.linalg.norm(centres[:, None] - centres[None], axis=2) - radii[:, None] - radii[None]
     assert (gaps[np.triu_indices(len(discs), 1)] > 0).all()
 

@@ -217,7 +217,7 @@ def files_of_at_most(size):
 )
 def test_a_full_disk_is_named_and_leaves_the_old_store(size, command):
     before = STORE.read_bytes()
-    with pytest.raises(EnvrigError, match=r"cannot write logs\.duckdb.*Free room"), files_of_at_most(size):
+    with pytest.raises(EnvrigError, match=r"cannot write logs\.duckdb.*Free space"), files_of_at_most(size):
         command()
     assert STORE.read_bytes() == before
     assert not list(Path().glob(".*"))

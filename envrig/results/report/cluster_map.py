@@ -9,8 +9,8 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Circle
 from numpy.typing import NDArray
 
-from envrig.results.report.drawing import PALETTE, WIDTH, inline, styled
-from envrig.results.report.selection import Row
+from envrig.results.report.plots import PALETTE, WIDTH, inline, styled
+from envrig.results.store.query import Row
 
 Points = NDArray[np.float64]
 _SMALLEST_RADIUS, _GAP = 0.2, 0.08  # the largest disc has radius 1
@@ -24,7 +24,7 @@ def colour_of(cluster: Row) -> str:
 def cluster_map(clusters: Sequence[Row], address: Callable[[str], str]) -> Markup:
     sizes = np.array([max(cluster["size"], 1) for cluster in clusters])
     radii = np.maximum(np.sqrt(sizes / sizes.max()), _SMALLEST_RADIUS)
-    centres = apart(_by_wording([f"{each['name']} {each['description']}" for each in clusters]), radii)
+    centres = push_apart(_by_wording([f"{each['name']} {each['description']}" for each in clusters]), radii)
     low, high = (centres - radii[:, None]).min(axis=0) - _GAP, (centres + radii[:, None]).max(axis=0) + _GAP
     with styled("map", clusters[0]["cluster_id"]):
         figure = Figure((WIDTH, float(np.clip(WIDTH * (high - low)[1] / (high - low)[0], 1.5, 3.2))))
@@ -50,8 +50,8 @@ def _by_wording(texts: Sequence[str]) -> Points:
     return 2 * points
 
 
-def apart(centres: Points, radii: Points) -> Points:
-    """Push discs off each other. The small spiral parts those that start at one point."""
+def push_apart(centres: Points, radii: Points) -> Points:
+    """Push discs off each other. The small spiral separates those that start at one point."""
     turns = np.arange(len(radii))
     centres = centres + 0.01 * np.sqrt(turns)[:, None] * np.column_stack([np.cos(2.4 * turns), np.sin(2.4 * turns)])
     for _ in range(_MAX_PUSHES):

@@ -4,7 +4,6 @@ import base64
 import hashlib
 import json
 import re
-from functools import partial
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
@@ -17,11 +16,12 @@ from markupsafe import Markup, escape
 from envrig.core import Action, Contract
 from envrig.params.arms import RESHAPED
 from envrig.results import summary
-from envrig.results.report import plots, tallies
+from envrig.results.report import plots
 from envrig.results.report.cluster_map import cluster_map, colour_of
-from envrig.results.report.selection import SAMPLE_SEED, Row, rows, select
+from envrig.results.report.selection import SAMPLE_SEED, select
+from envrig.results.report.tables import page_tables
 from envrig.results.report.trajectories import clipped, read_episodes
-from envrig.results.store.query import open_store
+from envrig.results.store.query import Row, fetch_rows, open_store
 from envrig.results.store.results import is_scripted
 from envrig.utils.errors import EnvrigError
 from envrig.utils.masking import masked
@@ -38,7 +38,7 @@ def export_report(store_path: Path, path: Path) -> None:
 
 
 def write_report(store_path: Path, path: Path) -> None:
-    """For the pipeline's own report, which DVC answers for."""
+    """For the pipeline's own report, which DVC tracks, and which is always replaced."""
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text(masked(_page(store_path)), encoding="utf-8", newline="\n")
 
@@ -65,18 +65,14 @@ def _results(store: DuckDBPyConnection) -> dict[str, Any]:
         "caveats": summary.caveats(store),
         "success_plots": {split: plots.success_plot(figures, split) for split in splits},
         "rounds_plots": {split: plots.rounds_plot(rounds, split) for split in splits if len(rounds) > 1},
-        "shifts": tallies.shifts_grid(store, list(rounds)),
-        "behaviour": tallies.behaviour_grid(figures),
-        "stages": tallies.stages_grid(store),
-        "totals": tallies.totals(store),
-        "logs": tallies.imported_outcomes(store),
-        "runs": rows(store, "SELECT params->>'$.env.bridge' AS bridge, * EXCLUDE (params) FROM runs"),
+        **page_tables(store, rounds),
+        "runs": fetch_rows(store, "SELECT params->>'$.env.bridge' AS bridge, * EXCLUDE (params) FROM runs"),
     }
 
 
 def _evidence(store: DuckDBPyConnection) -> dict[str, Any]:
     chosen = select(store)
-    episodes, room = read_episodes(store, chosen.linked_episodes + chosen.drawn_episodes)
+    episodes, limits = read_episodes(store, chosen.linked_episodes + chosen.drawn_episodes)
     groups: dict[tuple[int | None, int | None], list[Row]] = {}
     for cluster in chosen.clusters.values():
         groups.setdefault((cluster["seed"], cluster["round"]), []).append(cluster)
@@ -86,9 +82,9 @@ def _evidence(store: DuckDBPyConnection) -> dict[str, Any]:
     flaws = [cluster for cluster in of_logs if cluster["share_of_losses"] is not None][:_MAX_PLOTTED]
     return chosen._asdict() | {
         "episodes": episodes,
-        "room": room,
+        "limits": limits,
         "sample_seed": SAMPLE_SEED,
-        "maps": [(members, cluster_map(members, partial(_address, "cluster"))) for members in mapped],
+        "maps": [(members, cluster_map(members, lambda key: f"#{_anchor('cluster', key)}")) for members in mapped],
         "unmapped": [cluster for cluster in chosen.clusters.values() if cluster not in of_run + of_logs],
         "of_logs": of_logs,
         "flaws": flaws,
@@ -106,7 +102,7 @@ def _jinja() -> jinja2.Environment:
         finalize=_readable,
     )
     jinja.globals |= {"anchor": _anchor, "colour_of": colour_of, "RESHAPED": RESHAPED}
-    jinja.filters |= {"clip": lambda text, most: clipped(text or "", most), "coded": _coded, "layers": _layers}
+    jinja.filters |= {"clip": lambda text, size: clipped(text or "", size), "coded": _coded, "layers": _layers}
     return jinja
 
 
@@ -123,10 +119,6 @@ def _coded(text: str) -> Markup:
 
 def _anchor(kind: str, key: str) -> str:
     return f"{kind}-{quote(key, safe='')}"
-
-
-def _address(kind: str, key: str) -> str:
-    return f"#{_anchor(kind, key)}"
 
 
 def _layers(stored: str) -> list[tuple[str, str]]:

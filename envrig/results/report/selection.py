@@ -1,12 +1,11 @@
 """Choose what the page holds. Whatever a chosen skill, wrapper or cluster traces to is chosen too."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from duckdb import DuckDBPyConnection
 
 from envrig.params.arms import RESHAPED
-
-Row = dict[str, Any]
+from envrig.results.store.query import Row, fetch_rows
 
 SAMPLE_SEED = 0
 MAX_SKILLS, MAX_WRAPPERS, MAX_CLUSTERS, MAX_EPISODES = 60, 80, 40, 300
@@ -14,7 +13,7 @@ _MIN_DRAWN = 60
 _LINKS = 3
 
 
-def _drawn(column: str) -> str:
+def _shuffled(column: str) -> str:
     """An order that is random, and yet the same for equal stores and any number of threads."""
     return f"md5('{SAMPLE_SEED}' || {column})"
 
@@ -23,7 +22,7 @@ def _drawn(column: str) -> str:
 _SKILLS = f"""
 WITH used AS (
     SELECT skill_id, count_if(relation = 'source') AS mined_from, count_if(relation = 'retrieved') AS given,
-        list(episode_id ORDER BY cluster_id IS NULL, wrapper_id IS NULL, {_drawn("episode_id")})
+        list(episode_id ORDER BY cluster_id IS NULL, wrapper_id IS NULL, {_shuffled("episode_id")})
             FILTER (relation = 'source')[:{_LINKS}] AS sources
     FROM episode_skills JOIN episodes USING (episode_id) LEFT JOIN wrappers USING (wrapper_id) GROUP BY ALL
 ), chosen AS (
@@ -69,7 +68,7 @@ SELECT w.*, bare_rollouts, bare_successes, before, after, g.* EXCLUDE (wrapper_i
 FROM wrappers w LEFT JOIN wrapped USING (wrapper_id) LEFT JOIN guards g USING (wrapper_id)
 LEFT JOIN bare b ON (b.task_id, b.seed, b.round) IS NOT DISTINCT FROM (w.task_id, w.seed, w.round)
     AND (b.arm IS NULL OR b.arm = w.arm)
-QUALIFY row_number() OVER (ORDER BY interest, {_drawn("wrapper_id")}) <= {MAX_WRAPPERS}
+QUALIFY row_number() OVER (ORDER BY interest, {_shuffled("wrapper_id")}) <= {MAX_WRAPPERS}
     OR wrapper_id IN (SELECT unnest($ids::VARCHAR[]))
 ORDER BY interest, losses_caught DESC, w.round DESC, w.seed, w.task_id, attempt, rung, wrapper_id
 """
@@ -86,7 +85,7 @@ WHERE place <= {MAX_CLUSTERS} OR cluster_id IN (SELECT unnest($ids::VARCHAR[])) 
 """
 
 _SAMPLE = f"""SELECT episode_id FROM episodes WHERE episode_id NOT IN (SELECT unnest($ids::VARCHAR[]))
-ORDER BY stage IN ('audit', 'gate'), {_drawn("episode_id")} LIMIT $count"""
+ORDER BY stage IN ('audit', 'gate'), {_shuffled("episode_id")} LIMIT $count"""
 
 
 class Selection(NamedTuple):
@@ -100,29 +99,23 @@ class Selection(NamedTuple):
     drawn_episodes: list[str]
 
 
-def rows(store: DuckDBPyConnection, query: str, **values: object) -> list[Row]:
-    cursor = store.execute(query, values)
-    names = [column[0] for column in cursor.description]
-    return [dict(zip(names, row, strict=True)) for row in cursor.fetchall()]
-
-
 def select(store: DuckDBPyConnection) -> Selection:
-    skills = rows(store, _SKILLS)
-    traces = rows(store, _TRACES, ids=[source for skill in skills for source in skill["sources"] or ()])
-    wrappers = rows(store, _WRAPPERS, ids=_named(traces, "wrapper_id"))
-    clusters = rows(store, _CLUSTERS, ids=_named(traces + wrappers, "cluster_id"))
+    skills = fetch_rows(store, _SKILLS)
+    traces = fetch_rows(store, _TRACES, ids=[source for skill in skills for source in skill["sources"] or ()])
+    wrappers = fetch_rows(store, _WRAPPERS, ids=_ids_in(traces, "wrapper_id"))
+    clusters = fetch_rows(store, _CLUSTERS, ids=_ids_in(traces + wrappers, "cluster_id"))
     examples = {example for cluster in clusters for example in cluster["examples"] or ()}
-    linked = sorted(examples.union(_named(traces, "episode_id", "failure"), _named(wrappers, "before", "after")))
-    drawn = rows(store, _SAMPLE, ids=linked, count=max(MAX_EPISODES - len(linked), _MIN_DRAWN))
+    linked = sorted(examples.union(_ids_in(traces, "episode_id", "failure"), _ids_in(wrappers, "before", "after")))
+    drawn = fetch_rows(store, _SAMPLE, ids=linked, count=max(MAX_EPISODES - len(linked), _MIN_DRAWN))
     return Selection(
         {row["skill_id"]: row for row in skills},
         {row["episode_id"]: row for row in traces},
         {row["wrapper_id"]: row for row in wrappers},
         {row["cluster_id"]: row for row in clusters},
         linked,
-        _named(drawn, "episode_id"),
+        _ids_in(drawn, "episode_id"),
     )
 
 
-def _named(found: list[Row], *columns: str) -> list[str]:
+def _ids_in(found: list[Row], *columns: str) -> list[str]:
     return sorted({row[column] for row in found for column in columns} - {None})

@@ -7,17 +7,17 @@ from typing import NamedTuple
 from duckdb import DuckDBPyConnection
 from markupsafe import escape
 
-from envrig.results.report.selection import Row, rows
+from envrig.results.store.query import Row, fetch_rows
 
 
-class Room(NamedTuple):
+class Limits(NamedTuple):
     characters: int  # of each text
     steps: int  # of each episode
 
 
 _BUDGET_BYTES = 4_000_000
 _STEP_MARKUP_BYTES, _EPISODE_MARKUP_BYTES = 120, 900
-_ROOMS = (Room(4000, 200), Room(2000, 120), Room(1000, 80), Room(500, 50), Room(300, 30), Room(200, 16), Room(100, 8))
+_LIMITS = [Limits(*each) for each in ((4000, 200), (2000, 120), (1000, 80), (500, 50), (300, 30), (200, 16), (100, 8))]
 _STEP_TEXTS = ("message", "action", "env_action", "env_observation", "observation", "error")
 _EPISODE_TEXTS = ("goal", "first_observation", "env_first_observation", "error", "late_error")
 
@@ -38,7 +38,7 @@ WHERE episode_id IN (SELECT unnest($ids::VARCHAR[]))
 ORDER BY failures IS NULL, round DESC, seed, task_id, stage, arm, episode_id
 """
 
-# No text is given twice. `need` ranks the steps that a shortened episode keeps.
+# No text is given twice. `priority` ranks the steps that a shortened episode keeps.
 _STEPS = """
 WITH own AS (
     SELECT *, t IN (SELECT unnest(cited) FROM failures f WHERE f.episode_id = s.episode_id) IS TRUE AS cited,
@@ -52,43 +52,45 @@ SELECT * EXCLUDE (arguments) REPLACE (
     ), error NOTNULL AS erred, action NOTNULL AND env_action IS NULL AND changed_by NOTNULL AS blocked,
     row_number() OVER (
         PARTITION BY episode_id ORDER BY NOT cited, from_an_end > 0, changed_by IS NULL, from_an_end, t
-    ) AS need
-FROM own QUALIFY need <= $most ORDER BY episode_id, t
+    ) AS priority
+FROM own QUALIFY priority <= $max_steps ORDER BY episode_id, t
 """
 
 
-def read_episodes(store: DuckDBPyConnection, ids: Sequence[str]) -> tuple[dict[str, Row], Room]:
-    """By id, each with its `played` steps and its `length`, and the most room that keeps them within the budget."""
-    episodes = rows(store, _EPISODES, ids=ids)
-    steps = rows(store, _STEPS, ids=ids, most=_ROOMS[0].steps)
-    room = next((room for room in _ROOMS if _fits(episodes, steps, room)), _ROOMS[-1])
+def read_episodes(store: DuckDBPyConnection, ids: Sequence[str]) -> tuple[dict[str, Row], Limits]:
+    """By id, each with its `played` steps and its `length`, and the widest limits that fit the budget."""
+    episodes = fetch_rows(store, _EPISODES, ids=ids)
+    steps = fetch_rows(store, _STEPS, ids=ids, max_steps=_LIMITS[0].steps)
+    limits = next((each for each in _LIMITS if _fits(episodes, steps, each)), _LIMITS[-1])
     played = defaultdict(list)
     for step in steps:
-        if step["need"] <= room.steps:
-            played[step["episode_id"]].append(step | _texts(step, _STEP_TEXTS, room))
+        if step["priority"] <= limits.steps:
+            played[step["episode_id"]].append(step | _texts(step, _STEP_TEXTS, limits))
     ends = "SELECT episode_id, max(t) + 1 FROM steps WHERE episode_id IN (SELECT unnest(?::VARCHAR[])) GROUP BY ALL"
     lengths = dict(store.execute(ends, [ids]).fetchall())
     for row in episodes:
-        row |= _texts(row, _EPISODE_TEXTS, room)
+        row |= _texts(row, _EPISODE_TEXTS, limits)
         row |= {"played": played[row["episode_id"]], "length": lengths.get(row["episode_id"], 0)}
-    return {row["episode_id"]: row for row in episodes}, room
+    return {row["episode_id"]: row for row in episodes}, limits
 
 
-def clipped(text: str, most: int) -> str:
+def clipped(text: str, max_chars: int) -> str:
     """Both ends stay, since an output's verdict is often its last line."""
-    note = f" [… {len(text) - most:,} characters left out …] "
-    return text if len(text) <= most + len(note) else text[: most - most // 3] + note + text[-(most // 3) :]
+    note = f" [… {len(text) - max_chars:,} characters left out …] "
+    tail = max_chars // 3
+    return text if len(text) <= max_chars + len(note) else text[: max_chars - tail] + note + text[-tail:]
 
 
-def _texts(row: Row, names: Sequence[str], room: Room) -> dict[str, str]:
-    return {name: clipped(row[name], room.characters) for name in names if row[name]}
+def _texts(row: Row, names: Sequence[str], limits: Limits) -> dict[str, str]:
+    return {name: clipped(row[name], limits.characters) for name in names if row[name]}
 
 
-def _fits(episodes: list[Row], steps: list[Row], room: Room) -> bool:
+def _fits(episodes: list[Row], steps: list[Row], limits: Limits) -> bool:
     left = _BUDGET_BYTES - _EPISODE_MARKUP_BYTES * len(episodes)
-    for found, names in ((episodes, _EPISODE_TEXTS), ([s for s in steps if s["need"] <= room.steps], _STEP_TEXTS)):
+    kept = [step for step in steps if step["priority"] <= limits.steps]
+    for found, names in ((episodes, _EPISODE_TEXTS), (kept, _STEP_TEXTS)):
         for row in found:
-            left -= _STEP_MARKUP_BYTES + len(escape("".join(_texts(row, names, room).values())).encode())
+            left -= _STEP_MARKUP_BYTES + len(escape("".join(_texts(row, names, limits).values())).encode())
             if left < 0:
                 return False
     return True

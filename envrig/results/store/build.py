@@ -6,7 +6,7 @@ from pathlib import Path
 
 import duckdb
 
-from envrig.results.store.imports import editing, rebuilding
+from envrig.results.store.imports import editing, with_imports
 from envrig.results.store.loading import load
 from envrig.results.store.results import add_results
 from envrig.utils.identity import digest
@@ -30,9 +30,8 @@ def build_store(
         reviews: Decisions, each with its note and its wrapper's id.
         promotions: The rows of that table.
     """
-    with rebuilding(path) as store:
-        row = {**run, "run_id": digest(run), "params": json.dumps(run["params"])}
-        store.execute(f"INSERT INTO runs ({', '.join(row)}) VALUES ({', '.join('?' * len(row))})", [*row.values()])
+    with with_imports(path, from_scratch=True) as store:
+        _insert(store, "runs", {**run, "run_id": digest(run)})
         load(store, sources)
         for review in reviews:
             store.execute("UPDATE wrappers SET review = ?, review_note = ? WHERE wrapper_id = ?", review)
@@ -62,8 +61,12 @@ def refresh_promotions(path: Path, rows: Sequence[Mapping[str, object]]) -> None
 def _set_promotions(store: duckdb.DuckDBPyConnection, rows: Sequence[Mapping[str, object]]) -> None:
     store.execute("DELETE FROM promotions")
     for row in rows:
-        values = [json.dumps(value) if isinstance(value, dict) else value for value in row.values()]
-        store.execute(f"INSERT INTO promotions ({', '.join(row)}) VALUES ({', '.join('?' * len(row))})", values)
+        _insert(store, "promotions", row)
+
+
+def _insert(store: duckdb.DuckDBPyConnection, table: str, row: Mapping[str, object]) -> None:
+    values = [json.dumps(value) if isinstance(value, dict) else value for value in row.values()]
+    store.execute(f"INSERT INTO {table} ({', '.join(row)}) VALUES ({', '.join('?' * len(row))})", values)
 
 
 def _sum_calls(store: duckdb.DuckDBPyConnection) -> None:

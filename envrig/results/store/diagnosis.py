@@ -1,13 +1,15 @@
 """A diagnosis holds only as long as the episodes and verdicts that it was made from."""
 
+import logging
 import shutil
-import sys
 from pathlib import Path
 
 import duckdb
 
 from envrig.results.store.episodes import LEARNABLE
 from envrig.utils.identity import digest
+
+logger = logging.getLogger(__name__)
 
 DIAGNOSIS = "diagnosis"  # the subfolder of the imports
 BASIS = "basis.txt"
@@ -36,8 +38,7 @@ def is_stale(folder: Path, store: duckdb.DuckDBPyConnection) -> bool:
 
 def drop_diagnosis(folder: Path) -> None:
     shutil.rmtree(folder)
-    print(
-        "envrig: the diagnosis was dropped with its guards and skills, since the episodes or verdicts that it "
-        "rested on have changed. Run `envrig diagnose` again.",
-        file=sys.stderr,
+    logger.warning(
+        "the diagnosis was dropped with its guards and skills, since the episodes or verdicts that it "
+        "rested on have changed. Run `envrig diagnose` again."
     )

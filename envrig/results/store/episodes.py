@@ -4,13 +4,11 @@ import json
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
 
-import duckdb
 from pydantic_core import from_json
 
 from envrig.core import Action, Episode, Observation, Step, Verdict
-from envrig.results.store.query import open_store
+from envrig.results.store.query import Row, fetch_rows, open_store
 
 # Graded, on no dev or held-out task, and in no wrapper that may have rigged the verdict or was never judged.
 LEARNABLE = """outcome IN ('success', 'failure') AND stage NOT IN ('audit', 'gate', 'try')
@@ -19,14 +17,14 @@ LEARNABLE = """outcome IN ('success', 'failure') AND stage NOT IN ('audit', 'gat
         SELECT wrapper_id FROM wrappers
         WHERE status IN ('refused', 'flagged') OR ruling = 'cheating' OR review = 'rejected'
     ))"""
-_AT_ONCE = 500
+_BATCH_SIZE = 500
 _EPISODES = """SELECT episode_id, task_id, seed, outcome, score, parts, details, error, late_error, ending, tokens,
     seconds, env_first_observation, first_observation,
     coalesce(nullif(goal, ''), (SELECT min(goal) FROM tasks WHERE tasks.task_id = episodes.task_id), '') AS goal
-FROM episodes WHERE episode_id IN (SELECT unnest(?::VARCHAR[])) ORDER BY episode_id"""
+FROM episodes WHERE episode_id IN (SELECT unnest($ids::VARCHAR[])) ORDER BY episode_id"""
 _STEPS = """SELECT episode_id, turn, part, message, action, tool, arguments, env_action, env_observation, observation,
     error, changed_by
-FROM steps WHERE episode_id IN (SELECT unnest(?::VARCHAR[])) ORDER BY episode_id, t"""
+FROM steps WHERE episode_id IN (SELECT unnest($ids::VARCHAR[])) ORDER BY episode_id, t"""
 
 
 def stored_episodes(store: Path, where: str, parameters: Sequence[object] = ()) -> Iterator[Episode]:
@@ -40,21 +38,16 @@ def stored_episodes(store: Path, where: str, parameters: Sequence[object] = ()) 
     with open_store(store) as connection:
         chosen = connection.execute(f"SELECT DISTINCT episode_id FROM episodes WHERE {where} ORDER BY ALL", parameters)
         ids = [episode_id for (episode_id,) in chosen.fetchall()]
-        for start in range(0, len(ids), _AT_ONCE):
-            some = ids[start : start + _AT_ONCE]
+        for start in range(0, len(ids), _BATCH_SIZE):
+            batch = ids[start : start + _BATCH_SIZE]
             steps = defaultdict(list)
-            for row in _rows(connection, _STEPS, some):
+            for row in fetch_rows(connection, _STEPS, ids=batch):
                 steps[row["episode_id"]].append(_step(row))
-            yield from (_episode(row, steps[row["episode_id"]]) for row in _rows(connection, _EPISODES, some))
+            for row in fetch_rows(connection, _EPISODES, ids=batch):
+                yield _episode(row, steps[row["episode_id"]])
 
 
-def _rows(connection: duckdb.DuckDBPyConnection, query: str, ids: list[str]) -> Iterator[dict[str, Any]]:
-    cursor = connection.execute(query, [ids])
-    names = [column[0] for column in cursor.description]
-    return (dict(zip(names, row, strict=True)) for row in cursor.fetchall())
-
-
-def _episode(row: dict[str, Any], steps: list[Step]) -> Episode:
+def _episode(row: Row, steps: list[Step]) -> Episode:
     verdict = None
     if row["outcome"] in ("success", "failure"):
         parts = tuple(map(Verdict.of, row["parts"] or ()))
@@ -76,7 +69,7 @@ def _episode(row: dict[str, Any], steps: list[Step]) -> Episode:
     )
 
 
-def _step(row: dict[str, Any]) -> Step:
+def _step(row: Row) -> Step:
     sent, got = row["action"], row["env_action"]
     call = (
         _parsed(got if sent is None else sent)

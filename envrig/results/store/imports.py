@@ -16,7 +16,7 @@ from filelock import FileLock
 from envrig.results.store.diagnosis import DIAGNOSIS, drop_diagnosis, is_stale
 from envrig.results.store.loading import LOADS, load
 from envrig.results.store.origins import OriginRow, load_origins
-from envrig.results.store.replacing import naming_a_full_disk, old_store, replacing, require_replaceable
+from envrig.results.store.replacing import explaining_full_disk, old_store, replacing, require_replaceable
 from envrig.results.store.restoring import restore
 from envrig.utils.parquet import scan
 
@@ -31,9 +31,9 @@ DELETE FROM clusters WHERE seed IS NULL;
 DELETE FROM guards;
 """
 # On the long texts of logs, this is both quicker and smaller than the compression that DuckDB would choose.
-_LOADING = "SET force_compression = 'zstd';"
+_COMPRESSED = "SET force_compression = 'zstd';"
 # Left alone, DuckDB keeps all that it writes in memory.
-_FRUGAL = "SET memory_limit = '1GB'; SET threads = 2;"
+_LOW_MEMORY = "SET memory_limit = '1GB'; SET threads = 2;"
 _LOCK = ".lock"
 
 
@@ -45,7 +45,7 @@ def imports_folder(store: Path) -> Path:
 def whole_imports(path: Path) -> Iterator[Path]:
     """The folder, with all that the store holds. It is locked, so that two processes lose none of each other's rows."""
     folder = imports_folder(path)
-    with naming_a_full_disk(path):
+    with explaining_full_disk(path):
         if not folder.exists():
             require_replaceable(path)  # so that a refusal leaves nothing behind
         folder.mkdir(parents=True, exist_ok=True)
@@ -57,10 +57,16 @@ def whole_imports(path: Path) -> Iterator[Path]:
 
 
 @contextmanager
-def rebuilding(path: Path) -> Iterator[duckdb.DuckDBPyConnection]:
-    """Empty tables to fill. They then get the imports, and take the place of the store."""
-    with _with_imports(path, from_scratch=True) as store:
-        yield store
+def with_imports(path: Path, from_scratch: bool) -> Iterator[duckdb.DuckDBPyConnection]:
+    """A new store to fill. It then gets the imports, and takes the place of the old one."""
+    with whole_imports(path) as folder:
+        with replacing(path, from_scratch) as store:
+            yield store
+            _load_logs(store, folder)
+            if not (stale := is_stale(folder / DIAGNOSIS, store)):
+                _load_files(store, list((folder / DIAGNOSIS).glob("*.parquet")))
+        if stale:
+            drop_diagnosis(folder / DIAGNOSIS)
 
 
 @contextmanager
@@ -74,16 +80,16 @@ def refresh_imports(path: Path) -> None:
     """Bring the store up to date with its folder."""
     with whole_imports(path):
         try:
-            _reload(path, _LOADING + _FRUGAL)
+            _reload(path, _COMPRESSED + _LOW_MEMORY)
         except (duckdb.OutOfMemoryException, duckdb.TransactionException):  # very long texts need more
-            _reload(path, _LOADING)
+            _reload(path, _COMPRESSED)
 
 
 def forget_imports(path: Path) -> None:
     """Empty the folder, and take its rows out of the store."""
     with whole_imports(path) as folder:
         if path.exists():
-            with replacing(path, from_scratch=False) as store:
+            with editing(path) as store:
                 store.execute(_FORGET_IMPORTS)
                 load_origins(store, None)
         for part in ("episodes", DIAGNOSIS):
@@ -95,31 +101,19 @@ def forget_imports(path: Path) -> None:
 
 @contextmanager
 def imports_alone(path: Path) -> Iterator[Path]:
-    """A passing store with only the imports, as they are now, and no diagnosis."""
+    """A temporary store with only the imports, as they are now, and no diagnosis."""
     with tempfile.TemporaryDirectory() as scratch:
         own = Path(scratch) / "imports.duckdb"
         with whole_imports(path) as folder, replacing(own, from_scratch=True) as store:
-            store.execute(_LOADING)
+            store.execute(_COMPRESSED)
             _load_logs(store, folder)
         yield own
 
 
 def _reload(path: Path, settings: str) -> None:
-    with _with_imports(path, from_scratch=not path.exists()) as store:
+    with with_imports(path, from_scratch=not path.exists()) as store:
         store.execute(settings)
         store.execute(_FORGET_IMPORTS)
-
-
-@contextmanager
-def _with_imports(path: Path, from_scratch: bool) -> Iterator[duckdb.DuckDBPyConnection]:
-    with whole_imports(path) as folder:
-        with replacing(path, from_scratch) as store:
-            yield store
-            _load_logs(store, folder)
-            if not (stale := is_stale(folder / DIAGNOSIS, store)):
-                _load_files(store, list((folder / DIAGNOSIS).glob("*.parquet")))
-        if stale:
-            drop_diagnosis(folder / DIAGNOSIS)
 
 
 def _load_logs(store: duckdb.DuckDBPyConnection, folder: Path) -> None:

@@ -1,4 +1,4 @@
-"""Where each imported episode and its verdict came from, so that a later import can tell what is new."""
+"""Where each imported episode and its verdict came from, so that a later import can see what is new."""
 
 import glob
 from dataclasses import dataclass

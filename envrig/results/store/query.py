@@ -15,6 +15,8 @@ if TYPE_CHECKING:
 FORMAT_VERSION = 1
 OFFLINE: dict[str, Any] = {"autoinstall_known_extensions": False}
 
+Row = dict[str, Any]
+
 
 class Answer(NamedTuple):
     columns: list[str]
@@ -35,7 +37,7 @@ def open_store(path: Path, others: Mapping[str, Path] | None = None) -> Iterator
                 require_our_format(store, other, f'"{alias}".main.store_format')
             yield store
     except duckdb.Error as error:
-        raise explained(error, path) from error
+        raise store_error(error, path) from error
 
 
 def require_our_format(store: duckdb.DuckDBPyConnection, path: Path, table: str = "store_format") -> None:
@@ -44,26 +46,26 @@ def require_our_format(store: duckdb.DuckDBPyConnection, path: Path, table: str 
     except (duckdb.CatalogException, duckdb.BinderException):
         version = None
     if not isinstance(version, int):
-        raise _no_store(path)
+        raise _not_a_store_error(path)
     if version > FORMAT_VERSION:
         raise EnvrigError(f"the store {path} has format {version}, from a newer envrig. Upgrade envrig.")
 
 
-def explained(error: duckdb.Error, path: Path) -> EnvrigError:
+def store_error(error: duckdb.Error, path: Path) -> EnvrigError:
     if "WAL does not match" in str(error):
-        return stray_writes(path)
+        return stray_wal_error(path)
     if "not a valid DuckDB database" in str(error) or "Cannot launch in-memory" in str(error):
-        return _no_store(path)
+        return _not_a_store_error(path)
     return EnvrigError(f"{path}: {error}")
 
 
-def stray_writes(path: Path) -> EnvrigError:
+def stray_wal_error(path: Path) -> EnvrigError:
     return EnvrigError(
         f"{path}.wal holds what a DuckDB client wrote to an earlier store. Close the client, and move that file away."
     )
 
 
-def _no_store(path: Path) -> EnvrigError:
+def _not_a_store_error(path: Path) -> EnvrigError:
     return EnvrigError(f"{path} is no store of envrig's, or is damaged. Move it away, or name another with --store.")
 
 
@@ -94,6 +96,13 @@ def query_frame(path: Path, query: str, others: Mapping[str, Path] | None = None
             return pl.DataFrame(answer.select(", ".join(columns)), schema=unique_names(answer.columns))
         except pl.exceptions.ComputeError as error:  # rows are streamed, so a query may fail only here
             raise EnvrigError(f"{path}: {error}") from error
+
+
+def fetch_rows(store: duckdb.DuckDBPyConnection, query: str, **values: object) -> list[Row]:
+    """Each of `values` fills the `$name` of its keyword."""
+    cursor = store.execute(query, values)
+    names = [column[0] for column in cursor.description]
+    return [dict(zip(names, row, strict=True)) for row in cursor.fetchall()]
 
 
 def unique_names(columns: list[str]) -> list[str]:

@@ -1,8 +1,8 @@
 """Write a store under another name, and then put it in place of the old one."""
 
+import logging
 import re
 import shutil
-import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -13,14 +13,15 @@ from pathlib import Path
 import duckdb
 
 from envrig.results.store.origins import PRIVATE_SCHEMA
-from envrig.results.store.query import FORMAT_VERSION, OFFLINE, explained, require_our_format, stray_writes
+from envrig.results.store.query import FORMAT_VERSION, OFFLINE, require_our_format, store_error, stray_wal_error
 from envrig.utils.errors import EnvrigError
-from envrig.utils.texts import printable
+
+logger = logging.getLogger(__name__)
 
 _TABLE = re.compile(r"-- (.+)\nCREATE TABLE (\w+) \(\n((?:.+\n)+?)\);")
 _COLUMN = re.compile(r"^ +(\w+) .*?-- (.+)$", re.MULTILINE)
-_NO_ROOM = re.compile("No space left on device|File too large|Disk quota exceeded|not enough space on the disk")
-_USERS_OBJECTS = f"""SELECT count(*) FROM (
+_DISK_FULL = re.compile("No space left on device|File too large|Disk quota exceeded|not enough space on the disk")
+_USERS_OBJECTS = f"""FROM (
     SELECT schema_name, table_name AS name FROM duckdb_tables()
     UNION ALL SELECT schema_name, view_name FROM duckdb_views() WHERE NOT internal
     UNION ALL SELECT schema_name, function_name FROM duckdb_functions() WHERE NOT internal
@@ -35,7 +36,7 @@ def require_replaceable(path: Path) -> None:
         with old_store(path):
             pass
     elif _wal(path).exists():
-        raise stray_writes(path)
+        raise stray_wal_error(path)
 
 
 @contextmanager
@@ -46,13 +47,13 @@ def old_store(path: Path) -> Iterator[duckdb.DuckDBPyConnection]:
             try:
                 store = duckdb.connect(path, read_only=True, config=OFFLINE)
             except duckdb.Error as error:
-                if not _is_held(error):
+                if not _is_locked(error):
                     raise
                 copy = _copied(path, stack.enter_context(_scratch(path)))
                 store = duckdb.connect(copy, read_only=True, config=OFFLINE)
             require_our_format(stack.enter_context(store), path)
         except duckdb.Error as error:
-            raise explained(error, path) from error
+            raise store_error(error, path) from error
         yield store
 
 
@@ -82,16 +83,16 @@ def replacing(path: Path, from_scratch: bool) -> Iterator[duckdb.DuckDBPyConnect
 
 
 @contextmanager
-def naming_a_full_disk(path: Path) -> Iterator[None]:
+def explaining_full_disk(path: Path) -> Iterator[None]:
     """DuckDB, Polars and Python each have their own exceptions for it, with the system's words in them."""
     try:
         yield
     except Exception as error:
-        if not (cause := _NO_ROOM.search(str(error))):
+        if not (cause := _DISK_FULL.search(str(error))):
             raise
         raise EnvrigError(
             f"cannot write {path}: {cause[0]}. The store is as it was. "
-            "Free room on that disk for a second copy of it, and try again."
+            "Free space on that disk for a second copy of it, and try again."
         ) from error
 
 
@@ -111,7 +112,7 @@ def _copied(path: Path, folder: str) -> Path:
     return copy
 
 
-def _is_held(error: duckdb.Error) -> bool:
+def _is_locked(error: duckdb.Error) -> bool:
     return isinstance(error, duckdb.ConnectionException) or "Could not set lock" in str(error)
 
 
@@ -119,16 +120,16 @@ def _warn_of_a_writer(path: Path) -> None:
     try:
         duckdb.connect(path, read_only=True, config=OFFLINE).close()
     except duckdb.Error as error:
-        if _is_held(error):
-            warning = f"a client has {path} open, and what it writes from now on is lost. Have it connect again."
-            print(printable(f"envrig: warning: {warning}"), file=sys.stderr)
+        if _is_locked(error):
+            logger.warning("a client has %s open, and what it writes from now on is lost. Have it connect again.", path)
 
 
 def _has_users_objects(path: Path) -> bool:
     if not path.exists():
         return False
     with old_store(path) as store:
-        return store.execute(_USERS_OBJECTS, [[table for _, table, _ in _TABLE.findall(_schema())]]).fetchall() > [(0,)]
+        our_tables = [table for _, table, _ in _TABLE.findall(_schema())]
+        return bool(store.execute(_USERS_OBJECTS, [our_tables]).fetchall())
 
 
 @cache

@@ -65,12 +65,12 @@ def restore(store: duckdb.DuckDBPyConnection, folder: Path) -> None:
     stored = {row[0]: VerdictRow(*row) for row in imported.fetchall()}
     _restore_verdicts(store, folder, stored)
     for name, query in _OF_EPISODES.items():
-        if lacking := stored.keys() - {key for (key,) in kept_columns(folder, name, "episode_id")}:
-            _copy_out(store, query, lacking, folder / "episodes", name)
+        if missing := stored.keys() - {key for (key,) in kept_columns(folder, name, "episode_id")}:
+            _copy_out(store, query, missing, folder / "episodes", name)
     skills = _rows(store, SkillRow, _SKILLS)
     diagnosed = [row for row in skills if row.skill_id == digest("diagnosis", row.skill.fingerprint)]
-    _add_lacking(folder, SkillRow, [row for row in skills if row not in diagnosed])
-    _add_lacking(folder, WrapperRow, _rows(store, WrapperRow, _WRAPPERS.format("NOT IN")))
+    _add_missing(folder, SkillRow, [row for row in skills if row not in diagnosed])
+    _add_missing(folder, WrapperRow, _rows(store, WrapperRow, _WRAPPERS.format("NOT IN")))
     _restore_diagnosis(store, folder / DIAGNOSIS, diagnosed)
 
 
@@ -133,7 +133,7 @@ def _rows(store: duckdb.DuckDBPyConnection, kind: type[_Row], query: str) -> lis
     return [adapter.validate_json(row) for (row,) in store.execute(f"SELECT to_json(t) FROM ({query}) t").fetchall()]
 
 
-def _add_lacking(folder: Path, kind: type[_Kept], rows: Iterable[_Kept]) -> None:
+def _add_missing(folder: Path, kind: type[_Kept], rows: Iterable[_Kept]) -> None:
     kept = kept_rows(folder, kind)
     if len(joined := _by_id(kind, rows) | kept) > len(kept):
         write_rows(folder / f"{kind.FILE}.parquet", kind, joined.values())

@@ -23,7 +23,7 @@ CREATE TABLE tasks (
     role VARCHAR,  -- training (for some seed), dev, held-out, or generated for an arm that plays new tasks.
     goal VARCHAR,  -- What the agent is asked to do.
     version VARCHAR,  -- Changes with the task's data.
-    broken VARCHAR  -- Why the task was left out. NULL if it is sound.
+    broken VARCHAR  -- Why the task was left out. NULL if it works.
 );
 
 -- One row per rollout.

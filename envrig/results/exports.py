@@ -1,16 +1,20 @@
-"""One bank of skills, out of the store."""
+"""Skills, wrappers and predictions out of a store."""
 
 import json
-import sys
-from collections.abc import Mapping
+import logging
+from collections.abc import Collection, Mapping
 from pathlib import Path
 
-from envrig.core import Skill
+from envrig.core import Skill, Wrapper
+from envrig.method.rows import Round
 from envrig.params.arms import RESHAPED
-from envrig.results.banks.bank import write_bank
-from envrig.results.banks.files import SKILL_FILE
-from envrig.results.store.query import open_store
+from envrig.results.banks import SKILL_FILE, write_bank
+from envrig.results.store.query import open_store, query_store
 from envrig.utils.errors import EnvrigError
+from envrig.utils.masking import Secrets
+from envrig.utils.outputs import write_folder
+
+logger = logging.getLogger(__name__)
 
 _BANKED = "SELECT *, if(seed IS NULL, 'logs', arm) AS bank FROM skills"
 _BANK = f"""SELECT skill_id, coalesce(title, ''), coalesce(when_to_use, ''), coalesce(content, ''), kind, data, support,
@@ -21,11 +25,18 @@ QUALIFY round IS NOT DISTINCT FROM max(round) OVER () ORDER BY support DESC, tit
 _WRAPPERS_BEHIND = """SELECT DISTINCT wrapper_id FROM episodes JOIN episode_skills USING (episode_id)
 WHERE relation = 'source' AND list_contains(?::VARCHAR[], wrapper_id) AND list_contains(?::VARCHAR[], skill_id)
 ORDER BY ALL"""
+# Those without an arm were imported, or are guards. Other arms' wrappers are only there to be compared with.
+_WRAPPERS = f"""SELECT wrapper_id, seed, round, status, review, json_object(
+    'task_id', task_id, 'weakness', weakness, 'expected', expected, 'layers', layers, 'measure', measure
+) FROM wrappers WHERE arm IS NULL OR arm = '{RESHAPED}' ORDER BY task_id, wrapper_id"""
+_PREDICTIONS = """SELECT format('{}-seed{}-round{}.jsonl', arm, seed, round),
+    list(details->'prediction' ORDER BY task_id)
+FROM episodes WHERE stage = 'evaluate' AND (details->'prediction') NOTNULL GROUP BY ALL ORDER BY ALL"""
 
 
 def stored_bank(store_path: Path, arm: str | None = None, seed: int | None = None) -> dict[str, Skill]:
     """The last round's bank of one arm and seed, by id. Imported skills are the arm `logs`."""
-    chosen = _choice(store_path, arm, seed)
+    chosen = _choose_bank(store_path, arm, seed)
     with open_store(store_path) as store:
         rows = store.execute(_BANK, chosen).fetchall()
     return {
@@ -43,11 +54,12 @@ def write_skills(
     barred: Mapping[str, str] | None = None,
 ) -> int:
     """`decisions` are reviews by wrapper's id, and `barred` has the rejected wrapper of each of their episodes."""
-    bank = stored_bank(store_path, arm, seed)
+    chosen = _choose_bank(store_path, arm, seed)
+    bank = stored_bank(store_path, *chosen)
     _refuse_rejected_sources(store_path, bank, decisions or {}, barred or {})
-    names = write_bank(folder, bank, source=("skills", str(store_path.resolve()), _choice(store_path, arm, seed)))
+    names = write_bank(folder, bank, source=("skills", str(store_path.resolve()), chosen))
     if others := {file.parent.name for file in folder.glob(f"*/{SKILL_FILE}")}.difference(names):
-        print(f"envrig: {folder} also holds {len(others)} other skills, which were left alone.", file=sys.stderr)
+        logger.info("%s also holds %d other skills, which were left alone.", folder, len(others))
     return len(names)
 
 
@@ -66,7 +78,7 @@ def _refuse_rejected_sources(
         )
 
 
-def _choice(store_path: Path, arm: str | None, seed: int | None) -> tuple[str, int | None]:
+def _choose_bank(store_path: Path, arm: str | None, seed: int | None) -> tuple[str, int | None]:
     with open_store(store_path) as store:
         banks = store.execute(f"SELECT DISTINCT bank, seed FROM ({_BANKED}) ORDER BY ALL").fetchall()
     if not banks:
@@ -77,3 +89,39 @@ def _choice(store_path: Path, arm: str | None, seed: int | None) -> tuple[str, i
                 return bank[0], bank[1]
     choices = "; ".join(f"--arm {name}{'' if number is None else f' --seed {number}'}" for name, number in banks)
     raise EnvrigError(f"the store has no such bank of skills. Choose from: {choices}.")
+
+
+def stored_wrappers(
+    store: Path,
+    statuses: Collection[str],
+    decisions: Mapping[str, str],
+    at: Round | None = None,
+    review_required: bool = False,
+) -> dict[str, Wrapper]:
+    """By id, those with one of these statuses that reviews allow. `decisions` may be newer than the store."""
+    allowed = ["approved"] if review_required else ["approved", None]
+    return {
+        key: Wrapper(**json.loads(text))
+        for key, seed, number, status, review, text in query_store(store, _WRAPPERS).rows
+        if status in statuses and at in (None, Round(seed, number)) and decisions.get(key, review) in allowed
+    }
+
+
+def write_wrappers(store: Path, folder: Path, decisions: Mapping[str, str]) -> int:
+    found = stored_wrappers(store, ["accepted", "imported", "flagged"], decisions)
+    files = {
+        folder / f"{Path(wrapper_id).name}.json": wrapper.model_dump_json(indent=2, exclude_none=True) + "\n"
+        for wrapper_id, wrapper in found.items()
+    }
+    return write_folder(folder, files, source=("wrappers", str(store.resolve())))
+
+
+def write_predictions(store: Path, folder: Path) -> list[Path]:
+    """What a bridge has put under `prediction` in its verdicts: a file for each arm, seed and round."""
+    if not (files := query_store(store, _PREDICTIONS).rows):
+        raise EnvrigError(f"no scored episode in {store} has a prediction. Only some bridges make them.")
+    # As bytes, which are not masked again: what merely looks like a key has to stay in a patch.
+    files = Secrets(files, by_context=False).hide(files)
+    texts = {folder / name: "".join(f"{line}\n" for line in lines).encode() for name, lines in files}
+    write_folder(folder, texts, source=("predictions", str(store.resolve())))
+    return list(texts)

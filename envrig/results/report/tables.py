@@ -4,8 +4,8 @@ from collections import defaultdict
 
 from duckdb import DuckDBPyConnection
 
-from envrig.results.report.selection import Row, rows
-from envrig.results.summary import Figures, Grid, scored_arms, shown
+from envrig.results.store.query import Row, fetch_rows
+from envrig.results.summary import Figures, Grid, last_round, scored_arms, shown
 
 _MAX_NAMES = 12
 _BEHAVIOUR = {
@@ -27,7 +27,7 @@ _LOGS = """SELECT count(*) AS episodes, count_if(outcome = 'success') AS wins, c
     count_if(outcome = 'error') AS errors, count_if(outcome = 'unknown') AS unknown
 FROM episodes WHERE stage = 'import'"""
 
-# A stage's calls are its whole bill: they include the designer's and the miner's.
+# A stage's calls are its whole cost: they include the designer's and the miner's.
 _STAGES = """
 WITH played AS (
     SELECT stage, count(*) AS episodes, sum(steps) AS steps, sum(tokens) AS tokens, sum(cost::DECIMAL(18, 9)) AS cost
@@ -43,15 +43,18 @@ ORDER BY list_position(['baseline', 'cluster', 'generate', 'validate', 'control'
 """
 
 
-def totals(store: DuckDBPyConnection) -> Row:
-    return rows(store, _TOTALS)[0]
+def page_tables(store: DuckDBPyConnection, rounds: dict[int, Figures]) -> dict[str, Row | Grid]:
+    """By the names that the templates use."""
+    return {
+        "totals": fetch_rows(store, _TOTALS)[0],
+        "logs": fetch_rows(store, _LOGS)[0],
+        "stages": _stages_grid(store),
+        "behaviour": _behaviour_grid(last_round(rounds)),
+        "cluster_sizes": _cluster_sizes_grid(store, list(rounds)),
+    }
 
 
-def imported_outcomes(store: DuckDBPyConnection) -> Row:
-    return rows(store, _LOGS)[0]
-
-
-def stages_grid(store: DuckDBPyConnection) -> Grid:
+def _stages_grid(store: DuckDBPyConnection) -> Grid:
     found = [
         [stage, *(f"{count:,}" if count else "-" for count in counts), "-" if cost is None else f"${cost:,.2f}"]
         for stage, *counts, cost in store.execute(_STAGES).fetchall()
@@ -61,7 +64,7 @@ def stages_grid(store: DuckDBPyConnection) -> Grid:
     return Grid([headers[at] for at in used], [[row[at] for at in used] for row in found])
 
 
-def behaviour_grid(figures: Figures) -> Grid:
+def _behaviour_grid(figures: Figures) -> Grid:
     found = []
     for split, arm in scored_arms(figures):
         cells = [shown(figures.get((split, arm, None, metric)), scale) for metric, (_, scale) in _BEHAVIOUR.items()]
@@ -69,8 +72,8 @@ def behaviour_grid(figures: Figures) -> Grid:
     return Grid(["split", "arm", *(name for name, _ in _BEHAVIOUR.values()), "errors"], found)
 
 
-def shifts_grid(store: DuckDBPyConnection, rounds: list[int]) -> Grid:
-    """Each round clusters afresh, so only a name ties one round's cluster to the next."""
+def _cluster_sizes_grid(store: DuckDBPyConnection, rounds: list[int]) -> Grid:
+    """Each round is clustered on its own, so only a name ties one round's cluster to the next."""
     sizes: defaultdict[str, dict[int, int]] = defaultdict(dict)
     query = "SELECT name, round, sum(size) FROM clusters WHERE seed NOTNULL GROUP BY ALL ORDER BY ALL"
     for name, number, size in store.execute(query).fetchall():

@@ -1,1 +1,0 @@
-"""Banks of skills as Agent Skills folders."""

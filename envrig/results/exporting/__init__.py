@@ -1,1 +1,0 @@
-"""Skills, wrappers and predictions out of the store."""
