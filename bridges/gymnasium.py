@@ -12,7 +12,7 @@ import numpy as np
 from pydantic_core import to_jsonable_python
 
 from envrig.core import TEXT_TOOL, Action, Environment, Observation, Task, Tool, Verdict
-from envrig.core.rules import SuccessRule, Tally
+from envrig.core.rules import EpisodeStats, SuccessRule
 from envrig.envs.checks.walks import fingerprint
 from envrig.utils.errors import EnvrigError, require_extra
 from envrig.utils.identity import data_digest
@@ -45,7 +45,7 @@ class Gymnasium(Environment):
         self._version = _source_version(type(self._env.unwrapped))
         self._names = _action_names(self._env.action_space, actions)
         self._rule, self._goal, self._seeds = SuccessRule(success), goal, task_seeds
-        self._tally = Tally()
+        self._tally = EpisodeStats()
 
     def tasks(self) -> list[Task]:
         return self._distinct_tasks
@@ -69,7 +69,7 @@ class Gymnasium(Environment):
         return [TEXT_TOOL]
 
     def reset(self, task_id: str, seed: int = 0) -> Observation:
-        self._tally = Tally()
+        self._tally = EpisodeStats()
         return self._observed(*self._env.reset(seed=int(self.task(task_id).id[5:])))
 
     def step(self, action: Action) -> Observation:

@@ -11,7 +11,7 @@ from websockets.exceptions import WebSocketException
 from websockets.sync.client import ClientConnection, connect
 
 from envrig.core import TEXT_TOOL, Action, Environment, Observation, Task, Tool, Verdict
-from envrig.core.rules import SuccessRule, Tally
+from envrig.core.rules import EpisodeStats, SuccessRule
 from envrig.utils.errors import EnvrigError, require_plain_address
 
 _LISTS = ("actions", "legal_actions", "admissible_commands")
@@ -56,7 +56,7 @@ class OpenEnv(Environment):
             raise EnvrigError("two entries of env.resets have the same arguments, and so would be the same task.")
         self._open = ExitStack()
         self._socket: ClientConnection | None = None
-        self._tally = Tally()
+        self._tally = EpisodeStats()
         self._listed: list[str] | None = None
 
     def tasks(self) -> list[Task]:
@@ -73,7 +73,7 @@ class OpenEnv(Environment):
 
     def reset(self, task_id: str, seed: int = 0) -> Observation:
         arguments = {key: value for key, value in self._resets[self.task(task_id).id].items() if key != "goal"}
-        self._tally, deadline = Tally(), time.monotonic() + _SECONDS_FOR_A_SEAT
+        self._tally, deadline = EpisodeStats(), time.monotonic() + _SECONDS_FOR_A_SEAT
         while True:
             try:
                 return self._observed(self._exchange("reset", arguments))

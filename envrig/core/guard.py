@@ -15,7 +15,7 @@ from envrig.core.hooks import Hooks, State
 from envrig.core.interface import Action, Observation
 from envrig.core.layers import Contract, Wrapper
 from envrig.core.sandbox import retried
-from envrig.core.tool_results import plainly_failed
+from envrig.core.tool_results import looks_like_error
 from envrig.utils.errors import EnvrigError, LayerError, SandboxError
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -139,9 +139,9 @@ class Guard:
         passage = _Passage(Action(name, shown), dict(args))
         with self._while_sound():
             for hooks in self._outermost_first:
-                allowed = hooks.filter_action(passage.action)
-                if isinstance(allowed, str):
-                    passage.blocked = hooks.filter_observation(Observation(allowed, error=allowed))
+                allowed = hooks.before_step(passage.action)
+                if isinstance(allowed, Observation):
+                    passage.blocked = allowed
                     break
                 passage.action = allowed
                 passage.passed.append((hooks, allowed))
@@ -152,14 +152,14 @@ class Guard:
     def _outward(self, passage: _Passage, result: Any) -> Any:
         text = result if isinstance(result, str) else to_json(result, fallback=str, bytes_mode="base64").decode()
         seen = self._answered(
-            passage, passage.blocked or Observation(text, error=text if plainly_failed(text) else None)
+            passage, passage.blocked or Observation(text, error=text if looks_like_error(text) else None)
         )
         return result if seen.text == text and not passage.blocked else seen.text
 
     def _answered(self, passage: _Passage, seen: Observation) -> Observation:
         with self._while_sound():
             for hooks, action in reversed(passage.passed):
-                seen = hooks.filter_observation(hooks.modify_transition(action, seen))
+                seen = hooks.after_step(action, seen)
         return seen
 
     @contextmanager

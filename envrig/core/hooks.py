@@ -41,12 +41,26 @@ State = dict[str, Any]
 
 
 class Hooks:
-    """One Contract for one episode. A hook that it does not define changes nothing."""
+    """One Contract for one episode, or one conversation of a Guard. A hook that it does not define changes nothing.
+
+    `before_step` and `after_step` hold the order of the hooks.
+    """
 
     def __init__(self, name: str, code: str, seed: int, state: Callable[[], State]) -> None:
         self._name = name
         self._state = state
         self._sandbox = Sandbox(name, code, seed, HOOKS)
+
+    def before_step(self, action: Action, listed: list[str] | None = None) -> Action | Observation:
+        """The action to pass inward. Or, if it is blocked, the observation that answers it, and no `after_step`."""
+        passed = self.filter_action(action)
+        if isinstance(passed, str):
+            return self.filter_observation(Observation(passed, listed, error=passed))
+        return passed
+
+    def after_step(self, passed: Action, observation: Observation) -> Observation:
+        """What to pass outward, given the observation that answered the action from `before_step`."""
+        return self.filter_observation(self.modify_transition(passed, observation))
 
     def filter_action(self, action: Action) -> Action | str:
         """The action to pass inward, or what to tell the agent instead."""

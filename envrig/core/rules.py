@@ -9,7 +9,7 @@ from envrig.utils.errors import EnvrigError
 
 
 @dataclass
-class Tally:
+class EpisodeStats:
     """What a rule may read. `reward` is the last step's, and `total` the episode's."""
 
     observation: Any = None
@@ -25,18 +25,18 @@ class Tally:
 
 
 class SuccessRule:
-    """A Python expression over a Tally. It runs in the sandbox, like all code that comes from a file of settings."""
+    """A Python expression over EpisodeStats. It runs in the sandbox, like all code from a file of settings."""
 
     def __init__(self, expression: str) -> None:
         self._expression = expression
         if not (isinstance(expression, str) and expression.strip()):
             raise EnvrigError(f"set env.success to your rule for success, such as 'reward > 0'. {_NAMES}")
 
-    def verdict(self, tally: Tally) -> Verdict:
+    def verdict(self, stats: EpisodeStats) -> Verdict:
         try:
-            return Verdict.of(bool(evaluate(self._expression, asdict(tally))))
+            return Verdict.of(bool(evaluate(self._expression, asdict(stats))))
         except ValueError as error:
             raise EnvrigError(f"env.success: {self._expression!r} failed: {error}. {_NAMES}") from error
 
 
-_NAMES = f"It may read {', '.join(each.name for each in fields(Tally))}."
+_NAMES = f"It may read {', '.join(each.name for each in fields(EpisodeStats))}."

@@ -3,7 +3,7 @@
 import re
 
 # Only at the start of a result, since a file that is being read may mention any error.
-_PLAINLY_FAILED = re.compile(
+_ERROR = re.compile(
     r"""\s*(?:
         (?i:error|exception|fatal|failed)(?:\s*[:!]|\s*$|\ (?:to|executing|calling|running|while|in)\b)
         | \w+(?:Error|Exception):
@@ -19,5 +19,5 @@ _PLAINLY_FAILED = re.compile(
 )
 
 
-def plainly_failed(result: str) -> bool:
-    return bool(_PLAINLY_FAILED.match(result))
+def looks_like_error(result: str) -> bool:
+    return bool(_ERROR.match(result))

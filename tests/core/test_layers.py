@@ -146,6 +146,18 @@ def test_a_wrapped_environment_is_an_environment_and_wraps_again():
         inner.step(UP)
 
 
+@pytest.mark.parametrize(("flag", "strict"), [("one_at_a_time", True), ("thread_safe", False)])
+def test_the_strictest_environment_decides_what_may_run_in_parallel(flag, strict):
+    lax, careful = Counting(), Counting()
+    setattr(lax, flag, not strict)
+    setattr(careful, flag, strict)
+    assert getattr(wrap(lax, SHOUT), flag) is not strict
+    assert getattr(wrap(wrap(lax), others={"other": lax}), flag) is not strict
+    assert getattr(wrap(careful, others={"other": lax}), flag) is strict
+    assert getattr(wrap(lax, others={"other": careful}), flag) is strict
+    assert getattr(wrap(wrap(lax, others={"other": careful}), SHOUT), flag) is strict
+
+
 actions = st.lists(st.sampled_from([UP, UP, DOWN, SUBMIT]), max_size=6)
 layers = st.lists(
     st.sampled_from([NO_DOWN, MIRROR, SHOUT, FLATTER, Chain(task_id="to-1")])

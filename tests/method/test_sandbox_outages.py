@@ -15,7 +15,7 @@ import envrig
 from envrig import Action, Contract, EnvrigError, Guard, LayerError, Observation, Verdict, Wrapper, play, wrap
 from envrig.core import Episode, Step, sandbox
 from envrig.core.measures import measured
-from envrig.core.rules import SuccessRule, Tally
+from envrig.core.rules import EpisodeStats, SuccessRule
 from envrig.experiment.custom.desk import Desk
 from envrig.logs.diagnosis.guards import replayed
 from envrig.logs.importing.adapter import flaws_of
@@ -94,7 +94,7 @@ def test_a_measure_for_the_gate_and_a_rule_for_success_outlast_a_kill(kill):
     kill("measure(*_given")
     assert measured("def measure(steps): return 7", Episode("", "")) == 7
     kill("reward")
-    assert SuccessRule("reward > 0").verdict(Tally(reward=1)).success
+    assert SuccessRule("reward > 0").verdict(EpisodeStats(reward=1)).success
 
 
 def test_a_kill_drops_no_episode_from_the_replay_of_a_guard(kill):

@@ -7,7 +7,7 @@ from pydantic import TypeAdapter
 
 from envrig.core import Environment, Task
 from envrig.core.calls import Ask
-from envrig.core.stack import Bare
+from envrig.core.wrapped import BareTask
 from envrig.envs.checks.rules import CHECKS, NotApplicableError, play_solution, sample_walks
 from envrig.envs.checks.walks import WalkStep
 from envrig.runner.jobs import CachedJob, Job
@@ -63,7 +63,7 @@ class ScreenTaskJob(CachedJob[Soundness]):
 
     def run(self, env: Environment, ask: Ask) -> Soundness:
         try:
-            bare = Bare(env, self.task.id, part=0)
+            bare = BareTask(env, self.task.id, part=0)
             bare.start(seed=0)
             return Soundness(not bare.verdict().success, *play_solution(env, self.task))
         except UnavailableError:

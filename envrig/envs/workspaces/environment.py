@@ -10,8 +10,8 @@ from pydantic.dataclasses import dataclass
 
 from envrig.core import Action, Observation, Verdict
 from envrig.core.registry import resolve
-from envrig.core.stack import Staged
 from envrig.core.toolbox import ToolEnvironment, ToolError, tool
+from envrig.core.wrapped import in_stage
 from envrig.envs.workspaces.local import OPT_IN
 from envrig.envs.workspaces.workspace import KILLED, MAX_OUTPUT_BYTES, CommandResult, Workspace, WorkspaceSpec
 from envrig.utils.errors import EnvrigError
@@ -106,7 +106,7 @@ class WorkspaceEnvironment(ToolEnvironment):
             raise ToolError(f"A command holds no NUL and at most {MAX_COMMAND_BYTES:,} bytes. Split it.")
         workspace, started = self._workspace, time.monotonic()
         result = workspace.run(command, self.command_seconds, user=user)
-        if not Staged.acting.get():
+        if not in_stage.get():
             self._agents_seconds += time.monotonic() - started
         if result.tells_of_no_room:
             workspace.require_room()

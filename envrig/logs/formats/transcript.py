@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from pydantic_core import from_json, to_json
 
 from envrig.core import Action, Ending, Episode, Observation, Step, Verdict
-from envrig.core.tool_results import plainly_failed
+from envrig.core.tool_results import looks_like_error
 from envrig.method.rows import EpisodeRow, episode_row
 from envrig.utils.identity import digest
 
@@ -147,7 +147,7 @@ class Transcript:
 
 def _observation(call: Call) -> Observation:
     text = call.result or ""
-    failed = plainly_failed(text) if call.failed is None else call.failed
+    failed = looks_like_error(text) if call.failed is None else call.failed
     return Observation(text, error=(text or "The call failed.") if failed else None)
 
 
