@@ -1,1 +1,1 @@
-"""The store, the report and the exports."""
+"""The store, the report, skill banks and the exports."""

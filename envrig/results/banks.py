@@ -108,9 +108,8 @@ def _read_skill(file: Path, bank: Path) -> tuple[str, Skill]:
     if content.startswith("# "):
         title, _, content = content.removeprefix("# ").partition("\n")
     when = metadata.when if metadata.when is not None and when == _description(title, metadata.when) else _when_in(when)
-    return metadata.skill_id, Skill(
-        title, when, content.strip(), metadata.kind, metadata.data, metadata.support, metadata.sources
-    )
+    skill = Skill(title, when, content.strip(), metadata.kind, metadata.data, metadata.support, metadata.sources)
+    return metadata.skill_id, skill
 
 
 def _name(skill_id: str, skill: Skill) -> str:

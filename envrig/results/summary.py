@@ -218,13 +218,13 @@ def headline(figures: Figures, split: str) -> str:
     if not (rates := success_rates(figures, split)):
         return f"No episode on {split} was graded."
     main = [arm for arm in (RESHAPED, CONTROL, NO_SKILLS) if arm in rates] or list(rates)
-    *first, last = (
-        f"{rates[arm].value:.1%} with {_COMPARED_WITH.get(arm) or _what_differs(figures, arm)}" for arm in main
-    )
+    *first, last = (f"{rates[arm].value:.1%} with {_arm_in_words(figures, arm)}" for arm in main)
     return f"On {split}, the agent wins {', '.join(first)}{' and ' if first else ''}{last}."
 
 
-def _what_differs(figures: Figures, name: str) -> str:
+def _arm_in_words(figures: Figures, name: str) -> str:
+    if name in _COMPARED_WITH:
+        return _COMPARED_WITH[name]
     return f"{name} skills" if _differs_by_skills(figures, name) else f"the arm {name}"
 
 

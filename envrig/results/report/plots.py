@@ -56,9 +56,8 @@ def styled(*identity: object) -> Iterator[None]:
 
 
 def _label(text: str, max_chars: int) -> str:
-    return (
-        textwrap.shorten(printable(text), max_chars, placeholder="…").removeprefix("…") or printable(text)[:max_chars]
-    )
+    text = printable(text)
+    return textwrap.shorten(text, max_chars, placeholder="…").removeprefix("…") or text[:max_chars]
 
 
 def _svg(figure: Figure, transparent: bool) -> str:
