@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 from pydantic_core import to_jsonable_python
 
-from envrig.core import TEXT_TOOL, Action, Environment, Observation, Task, Tool, Verdict
+from envrig import TEXT_TOOL, Action, Environment, EnvrigError, Observation, Task, Tool, Verdict
 from envrig.core.rules import EpisodeStats, SuccessRule
 from envrig.envs.checks.walks import fingerprint
-from envrig.utils.errors import EnvrigError, require_extra
+from envrig.utils.errors import require_extra
 from envrig.utils.identity import data_digest
 
 
@@ -45,7 +45,7 @@ class Gymnasium(Environment):
         self._version = _source_version(type(self._env.unwrapped))
         self._names = _action_names(self._env.action_space, actions)
         self._rule, self._goal, self._seeds = SuccessRule(success), goal, task_seeds
-        self._tally = EpisodeStats()
+        self._stats = EpisodeStats()
 
     def tasks(self) -> list[Task]:
         return self._distinct_tasks
@@ -69,8 +69,8 @@ class Gymnasium(Environment):
         return [TEXT_TOOL]
 
     def reset(self, task_id: str, seed: int = 0) -> Observation:
-        self._tally = EpisodeStats()
-        return self._observed(*self._env.reset(seed=int(self.task(task_id).id[5:])))
+        self._stats = EpisodeStats()
+        return self._observe(*self._env.reset(seed=int(self.task(task_id).id[5:])))
 
     def step(self, action: Action) -> Observation:
         if (command := action.command) is None or (self._names and command not in self._names):
@@ -78,15 +78,15 @@ class Gymnasium(Environment):
             return Observation(problem, self._listed(), error=problem)
         sent = int(self._env.action_space.start) + self._names.index(command) if self._names else command
         observation, reward, terminated, truncated, info = self._env.step(sent)
-        self._tally.add(float(reward))
-        self._tally.terminated, self._tally.truncated = bool(terminated), bool(truncated)
-        return self._observed(observation, info)
+        self._stats.add(float(reward))
+        self._stats.terminated, self._stats.truncated = bool(terminated), bool(truncated)
+        return self._observe(observation, info)
 
     def verdict(self) -> Verdict:
-        return self._rule.verdict(self._tally)
+        return self._rule.verdict(self._stats)
 
     def state(self) -> dict[str, Any]:
-        return {"observation": self._tally.observation}
+        return {"observation": self._stats.observation}
 
     def close(self) -> None:
         self._env.close()
@@ -98,14 +98,14 @@ class Gymnasium(Environment):
         picture = self._env.render() if self._env.render_mode == "ansi" else ""
         return f"{picture}\nObservation: {json.dumps(observation)}".strip()
 
-    def _observed(self, observation: Any, info: dict[str, Any]) -> Observation:
-        tally = self._tally
-        tally.observation, tally.info = to_jsonable_python((observation, info), fallback=_plain, inf_nan_mode="null")
-        text = self.describe(tally.observation, tally.info)
-        return Observation(text, self._listed(), done=tally.terminated or tally.truncated)
+    def _observe(self, observation: Any, info: dict[str, Any]) -> Observation:
+        stats = self._stats
+        stats.observation, stats.info = to_jsonable_python((observation, info), fallback=_plain, inf_nan_mode="null")
+        text = self.describe(stats.observation, stats.info)
+        return Observation(text, self._listed(), done=stats.terminated or stats.truncated)
 
     def _listed(self) -> list[str] | None:
-        info = self._tally.info
+        info = self._stats.info
         if not self._names:
             return info.get("actions") or info.get("admissible_commands")
         mask = info.get("action_mask") or [True] * len(self._names)

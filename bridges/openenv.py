@@ -10,16 +10,16 @@ import httpx2
 from websockets.exceptions import WebSocketException
 from websockets.sync.client import ClientConnection, connect
 
-from envrig.core import TEXT_TOOL, Action, Environment, Observation, Task, Tool, Verdict
+from envrig import TEXT_TOOL, Action, Environment, EnvrigError, Observation, Task, Tool, Verdict
 from envrig.core.rules import EpisodeStats, SuccessRule
-from envrig.utils.errors import EnvrigError, require_plain_address
+from envrig.utils.errors import require_plain_address
 
 _LISTS = ("actions", "legal_actions", "admissible_commands")
 _MAX_BYTES = 100 << 20
-_SECONDS_FOR_A_SEAT = 20  # a session that has just closed may still count
+_CAPACITY_WAIT_SECONDS = 20  # a session that has just closed may still count
 
 
-class _RefusedError(EnvrigError):
+class _ServerError(EnvrigError):
     def __init__(self, code: str, message: str) -> None:
         super().__init__(f"the OpenEnv server answered {code}: {message}")
         self.code = code
@@ -56,7 +56,7 @@ class OpenEnv(Environment):
             raise EnvrigError("two entries of env.resets have the same arguments, and so would be the same task.")
         self._open = ExitStack()
         self._socket: ClientConnection | None = None
-        self._tally = EpisodeStats()
+        self._stats = EpisodeStats()
         self._listed: list[str] | None = None
 
     def tasks(self) -> list[Task]:
@@ -73,30 +73,30 @@ class OpenEnv(Environment):
 
     def reset(self, task_id: str, seed: int = 0) -> Observation:
         arguments = {key: value for key, value in self._resets[self.task(task_id).id].items() if key != "goal"}
-        self._tally, deadline = EpisodeStats(), time.monotonic() + _SECONDS_FOR_A_SEAT
+        self._stats, deadline = EpisodeStats(), time.monotonic() + _CAPACITY_WAIT_SECONDS
         while True:
             try:
-                return self._observed(self._exchange("reset", arguments))
-            except _RefusedError as refusal:
+                return self._observe(self._exchange("reset", arguments))
+            except _ServerError as error:
                 self.close()
-                if refusal.code != "CAPACITY_REACHED":
+                if error.code != "CAPACITY_REACHED":
                     raise
                 if time.monotonic() > deadline:
-                    raise EnvrigError(f"{refusal} Raise its max_concurrent_envs, or lower `workers`.") from refusal
+                    raise EnvrigError(f"{error} Raise its max_concurrent_envs, or lower `workers`.") from error
                 time.sleep(0.2)
 
     def step(self, action: Action) -> Observation:
         try:
             reply = self._exchange("step", self._payload(action))
-        except _RefusedError as refusal:
-            if refusal.code != "VALIDATION_ERROR":
+        except _ServerError as error:
+            if error.code != "VALIDATION_ERROR":
                 raise
-            return Observation(f"Bad action: {refusal}", self._listed, error=str(refusal))
-        self._tally.add(float(reply.get("reward") or 0))
-        return self._observed(reply)
+            return Observation(f"Bad action: {error}", self._listed, error=str(error))
+        self._stats.add(float(reply.get("reward") or 0))
+        return self._observe(reply)
 
     def verdict(self) -> Verdict:
-        return self._rule.verdict(self._tally)
+        return self._rule.verdict(self._stats)
 
     def close(self) -> None:
         if self._socket:
@@ -127,7 +127,7 @@ class OpenEnv(Environment):
         if not field and action.name == "step":
             return action.args
         if not field or action.command is None:
-            raise _RefusedError("VALIDATION_ERROR", f"the only tool is {self.tools()[0].name}; see its schema.")
+            raise _ServerError("VALIDATION_ERROR", f"the only tool is {self.tools()[0].name}; see its schema.")
         if self._schema["properties"][field].get("type") != "string":
             with suppress(ValueError):
                 return {field: json.loads(action.command)}
@@ -138,21 +138,21 @@ class OpenEnv(Environment):
             if self._socket is None:
                 address = f"ws{self._url.removeprefix('http')}/ws"
                 self._socket = self._open.enter_context(connect(address, max_size=_MAX_BYTES, ping_interval=None))
-            with suppress(WebSocketException):  # a full server says why, and hangs up before we have sent
+            with suppress(WebSocketException):  # a full server says why, and disconnects before we have sent
                 self._socket.send(json.dumps({"type": kind, "data": data}))
             reply = json.loads(self._socket.recv())
         except (WebSocketException, OSError) as error:
             raise EnvrigError(f"lost the OpenEnv server at {self._url}: {error}") from error
         answer: dict[str, Any] = reply["data"]
         if reply["type"] == "error":
-            raise _RefusedError(answer.get("code", "an error"), f"{answer.get('message')} {answer.get('errors', '')}")
+            raise _ServerError(answer.get("code", "an error"), f"{answer.get('message')} {answer.get('errors', '')}")
         return answer
 
-    def _observed(self, reply: dict[str, Any]) -> Observation:
-        seen, tally, done = reply["observation"], self._tally, bool(reply.get("done"))
-        tally.info, tally.observation = seen.pop("metadata", None) or {}, seen
-        tally.truncated = done and bool(seen.get("truncated"))
-        tally.terminated = done and not tally.truncated
+    def _observe(self, reply: dict[str, Any]) -> Observation:
+        seen, stats, done = reply["observation"], self._stats, bool(reply.get("done"))
+        stats.info, stats.observation = seen.pop("metadata", None) or {}, seen
+        stats.truncated = done and bool(seen.get("truncated"))
+        stats.terminated = done and not stats.truncated
         listed = next((seen[key] for key in _LISTS if isinstance(seen.get(key), list)), None)
         self._listed = [str(each) for each in listed] if listed is not None and self._only_field else None
         text = seen["text"] if isinstance(seen.get("text"), str) else json.dumps(seen, ensure_ascii=False)

@@ -7,8 +7,7 @@ from itertools import combinations_with_replacement, permutations
 from operator import add, mul, sub, truediv
 from typing import Any, Literal
 
-from envrig.core import Action, Observation, Task, Verdict
-from envrig.core.toolbox import ToolEnvironment, ToolError, tool
+from envrig import Action, Observation, Task, ToolEnvironment, ToolError, Verdict, tool
 
 TARGET = Fraction(24)
 _OPERATIONS = {"add": add, "subtract": sub, "multiply": mul, "divide": truediv}

@@ -5,13 +5,11 @@ from os import PathLike
 from pathlib import Path
 from typing import Any, Literal
 
-from envrig.core import TEXT_TOOL, Action, Environment, Observation, Task, Tool, Verdict
-from envrig.utils.errors import EnvrigError
+from envrig import TEXT_TOOL, Action, Environment, EnvrigError, Observation, Task, Tool, Verdict
 
+from .engines import NativeEngine, OfficialEngine
 from .files import GameFile, GameFolder
-from .generator import NEW_ID, Generated, Households
-from .native import NativeEngine
-from .official import OfficialEngine
+from .generator import NEW_ID, GeneratedGame, TaskGenerator
 
 
 class AlfWorld(Environment):
@@ -33,8 +31,8 @@ class AlfWorld(Environment):
             raise EnvrigError(f"env.engine must be native or official, not {engine!r}.")
         if engine == "official" and not data:
             raise EnvrigError("the official engine plays real games only. Set env.data, or set env.engine to native.")
-        self._households = Households(generator_seed)
-        self._games: GameFolder | Households = GameFolder(Path(data).expanduser()) if data else self._households
+        self._generator = TaskGenerator(generator_seed)
+        self._games: GameFolder | TaskGenerator = GameFolder(Path(data).expanduser()) if data else self._generator
         self._official = engine == "official"
         self._read = lru_cache(maxsize=256)(self._source)
         self._native_engine = lru_cache(maxsize=16)(lambda task_id: NativeEngine(self._read(task_id).game()))
@@ -86,8 +84,8 @@ class AlfWorld(Environment):
     def state(self) -> dict[str, Any]:
         return self._running().state()
 
-    def _source(self, task_id: str) -> GameFile | Generated:
-        return (self._households if NEW_ID.fullmatch(task_id) else self._games).read(task_id)
+    def _source(self, task_id: str) -> GameFile | GeneratedGame:
+        return (self._generator if NEW_ID.fullmatch(task_id) else self._games).read(task_id)
 
     @cached_property
     def _official_engine(self) -> OfficialEngine:

@@ -10,13 +10,12 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
-from envrig.core import Task
-from envrig.utils.errors import EnvrigError, explain
+from envrig import EnvrigError, Task
+from envrig.utils.errors import explain
 
-from .facts import Facts
-from .game import Game
+from .game import Facts, Game
+from .grammar import TextRenderer, read_grammar
 from .pddl import UnsupportedError, name_entities, read_domain, read_problem
-from .wording import Narrator, read_grammar
 
 GAME_FILE = "game.tw-pddl"
 MAX_FILE_BYTES = 5_000_000
@@ -44,7 +43,7 @@ class GameFile:
             game = Game(Facts(facts), names, goal, read_grammar(self.sections["grammar"], rules.actions), rules)
             if len(game.start.of("atlocation")) != 1:
                 raise ValueError("it must place exactly one agent")
-            Narrator(game.wording, names, game.start).say("#intro#", {})
+            TextRenderer(game.grammar, names, game.start).render("#intro#", {})
         except UnsupportedError as error:
             raise EnvrigError(
                 f"the native engine cannot play {self.path}: {error}. Set env.engine to official, "

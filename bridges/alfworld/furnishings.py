@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from .wording import Wording
+from .game import Grammar
 
 
 @dataclass(frozen=True)
@@ -154,8 +154,8 @@ _ACTIONS = {
 }
 
 
-def wording_for(goal: str) -> Wording:
-    return Wording(
+def grammar_for(goal: str) -> Grammar:
+    return Grammar(
         _RULES | {"task": [{"rhs": goal}]},
         {action: command for action, (command, _) in _ACTIONS.items()},
         {action: feedback for action, (_, feedback) in _ACTIONS.items()},

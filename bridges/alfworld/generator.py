@@ -5,13 +5,11 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from envrig.core import Task
-from envrig.utils.errors import EnvrigError
+from envrig import EnvrigError, Task
 from envrig.utils.identity import seed_from
 
-from .facts import Fact, Facts
-from .furnishings import BATHROOM, BEDROOM, KITCHEN, LIVING_ROOM, OPENABLE, QUALITIES, RoomType, wording_for
-from .game import Game, Goal, Rules
+from .furnishings import BATHROOM, BEDROOM, KITCHEN, LIVING_ROOM, OPENABLE, QUALITIES, RoomType, grammar_for
+from .game import Fact, Facts, Game, Goal, Rules
 
 _Furniture = dict[str, list[str]]  # the pieces of each kind
 
@@ -61,17 +59,17 @@ _TYPES = (
 
 
 @dataclass(frozen=True)
-class Generated:
+class GeneratedGame:
     task: Task
     facts: list[Fact]
     goal: Goal
 
     def game(self) -> Game:
         names = {entity: entity for fact in self.facts for entity in fact[1:]}
-        return Game(Facts(self.facts), names, self.goal, wording_for(self.task.goal), Rules(has_help=False))
+        return Game(Facts(self.facts), names, self.goal, grammar_for(self.task.goal), Rules(has_help=False))
 
 
-class Households:
+class TaskGenerator:
     training_split = "train"
 
     def __init__(self, seed: int) -> None:
@@ -83,10 +81,10 @@ class Households:
             for number in range(size)
         }
 
-    def all(self) -> Iterator[Generated]:
+    def all(self) -> Iterator[GeneratedGame]:
         return map(self.read, self._ids)
 
-    def read(self, task_id: str) -> Generated:
+    def read(self, task_id: str) -> GeneratedGame:
         if new := NEW_ID.fullmatch(task_id):
             split, task_type, rooms = "generated", _TYPES[int(new[1]) % len(_TYPES)], _SPLITS["train"][1]
         elif task_id in self._ids:
@@ -115,7 +113,7 @@ class Households:
             facts += [("objecttype", "lamp 1", "lamptype"), ("toggleable", "lamp 1"), ("inreceptacle", "lamp 1", stand)]
 
         sentence = rng.choice(task_type.phrasings).format(thing=thing, place=place)
-        return Generated(Task(task_id, sentence, split, str(self._seed)), facts, _goal(task_type, thing, place))
+        return GeneratedGame(Task(task_id, sentence, split, str(self._seed)), facts, _goal(task_type, thing, place))
 
     def _rooms_of(self, room_type: RoomType) -> list[_Furniture]:
         """Rooms that all differ, so that none of the held-out ones is also met in training."""

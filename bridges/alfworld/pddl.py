@@ -7,8 +7,7 @@ from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from typing import Any
 
-from .facts import Fact, is_variable
-from .game import Goal, Rules
+from .game import Fact, Goal, Rules, is_variable
 
 _COMMENT = re.compile(r";.*")
 _TOKEN = re.compile(r"[()]|[^\s()]+")

@@ -6,8 +6,7 @@ from typing import Annotated, Any
 from pydantic import BeforeValidator, Field, NonNegativeFloat, PositiveInt
 from pydantic.dataclasses import dataclass
 
-from envrig.core import Observation
-from envrig.core.toolbox import ToolEnvironment, ToolError, tool
+from envrig import Observation, ToolEnvironment, ToolError, tool
 from envrig.utils.sizes import clip
 
 from . import sidecar
@@ -22,10 +21,12 @@ Text = Annotated[str, Field(max_length=20_000)]
 
 @dataclass(kw_only=True, eq=False)
 class BrowserEnvironment(ToolEnvironment):
-    """Attributes:
-    chromium: The program, if it is not on the PATH under a usual name.
-    visible_only: Show only what is in the window, and not the whole page.
-    settle_seconds: How long a page gets after each action.
+    """A page in Chromium, which the agent reads as an accessibility tree.
+
+    Attributes:
+        chromium: The program, if it is not on the PATH under a usual name.
+        visible_only: Show only what is in the window, and not the whole page.
+        settle_seconds: How long a page gets after each action.
     """
 
     chromium: str = ""
@@ -88,10 +89,9 @@ class BrowserEnvironment(ToolEnvironment):
         self._sidecar.close()
 
     def _open(self, function: str, hosts: Sequence[str], **arguments: object) -> str:
-        browser = {"chromium": self._chromium, "hosts": hosts, "visible_only": self.visible_only}
-        self._seen = self._sidecar.call(
-            function, browser=browser | {"settle_seconds": self.settle_seconds}, **arguments
-        )
+        options = {"visible_only": self.visible_only, "settle_seconds": self.settle_seconds}
+        browser = {"chromium": self._chromium, "hosts": hosts, **options}
+        self._seen = self._sidecar.call(function, browser=browser, **arguments)
         return self._page()
 
     def _act(self, name: str, *arguments: object) -> Observation:

@@ -3,8 +3,8 @@
 from pydantic import PositiveInt
 from pydantic.dataclasses import dataclass
 
-from envrig.core import Task, Verdict
-from envrig.utils.errors import EnvrigError, suggest
+from envrig import EnvrigError, Task, Verdict
+from envrig.utils.errors import suggest
 from envrig.utils.identity import digest
 
 from .environment import BrowserEnvironment
@@ -13,9 +13,11 @@ from .sidecar import PACKAGES
 
 @dataclass(kw_only=True, eq=False)
 class MiniWob(BrowserEnvironment):
-    """Attributes:
-    pages: Such as click-button. Without any, all of them.
-    variants: How many tasks each page gives. They share a split.
+    """MiniWoB++: small local pages that grade themselves.
+
+    Attributes:
+        pages: Such as click-button. Without any, all of them.
+        variants: How many tasks each page gives. They share a split.
     """
 
     pages: tuple[str, ...] = ()

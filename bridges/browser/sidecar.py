@@ -10,7 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from envrig.utils.errors import EnvrigError
+from envrig import EnvrigError
 
 PACKAGES = ("browsergym-core==0.14.3", "browsergym-miniwob==0.14.3", "miniwob==1.1.0", "webarena-verified==1.2.3")
 _SERVER = Path(__file__).parent / "server"
@@ -62,9 +62,9 @@ class Sidecar:
         if not (line := process.stdout.readline()):
             crash_log = (Path(self._scratch.name) / "log").read_text(encoding="utf-8", errors="replace")[-1000:]
             raise EnvrigError(f"the browser's process has died. {crash_log}")
-        result, fault = json.loads(line)
-        if fault:
-            raise EnvrigError(f"the browser failed in {function}: {fault}")
+        result, error = json.loads(line)
+        if error:
+            raise EnvrigError(f"the browser failed in {function}: {error}")
         return result
 
     def close(self) -> None:

@@ -7,16 +7,14 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, Field
 from pydantic.dataclasses import dataclass
 
-from envrig.core import Action, Observation, Task, Verdict
-from envrig.core.toolbox import ToolError, tool
-from envrig.utils.errors import EnvrigError, UnavailableError
+from envrig import Action, EnvrigError, Observation, Task, ToolError, Verdict, tool
+from envrig.utils.errors import UnavailableError
 from envrig.utils.identity import digest
 from envrig.utils.textfiles import read_json
 
 from .environment import BrowserEnvironment, Text
-from .logins import Login
 from .sidecar import PACKAGES
-from .sites import Sites
+from .sites import Login, Sites
 
 Status = Literal[
     "SUCCESS",
@@ -28,7 +26,7 @@ Status = Literal[
 ]
 
 
-class _Chosen(BaseModel):
+class _TaskId(BaseModel):
     task_id: int
 
 
@@ -41,7 +39,7 @@ class Record(BaseModel):
     eval: list[dict[str, Any]] = Field(min_length=1)
 
     @property
-    def right_answer(self) -> dict[str, Any]:
+    def expected_answer(self) -> dict[str, Any]:
         """Where the key allows several values, the first."""
         expected = self.eval[0]["expected"]
         items = expected.get("retrieved_data")
@@ -51,12 +49,14 @@ class Record(BaseModel):
 
 @dataclass(kw_only=True, eq=False)
 class WebArena(BrowserEnvironment):
-    """Attributes:
-    sites: The address of each site that you run. Only their tasks are listed.
-    data: A JSON list of objects with a `task_id`, to play those tasks alone.
-    reset_command: Restores the sites that $SITES names. Without it, tasks that change a site are refused.
-    login_state: A file of Playwright's, with the cookies of a login.
-    other_hosts: Further hosts that the pages may load from.
+    """Tasks on web sites that the user runs.
+
+    Attributes:
+        sites: The address of each site that you run. Only their tasks are listed.
+        data: A JSON list of objects with a `task_id`, to play those tasks alone.
+        reset_command: Restores the sites that $SITES names. Without it, tasks that change a site are refused.
+        login_state: A file of Playwright's, with the cookies of a login.
+        other_hosts: Further hosts that the pages may load from.
     """
 
     sites: dict[str, str] = Field(default_factory=dict)
@@ -68,26 +68,26 @@ class WebArena(BrowserEnvironment):
     def __post_init__(self) -> None:
         self._sites = Sites(self.sites)
         super().__post_init__()
-        self._sites.require_answers(self.sites)
+        self._sites.require_up(self.sites)
         self.one_at_a_time = bool(self.reset_command)
-        self._touched = set(self.sites)  # nothing is known of what came before
+        self._dirty_sites = set(self.sites)  # nothing is known of what came before
 
     def tasks(self) -> list[Task]:
         shared = PACKAGES, self._sites.urls
         return [
-            Task(key, self._sites.filled_in(each.intent), "", digest(each, shared), str(each.intent_template_id))
+            Task(key, self._sites.expand_urls(each.intent), "", digest(each, shared), str(each.intent_template_id))
             for key, each in self._records.items()
         ]
 
     def start(self, task: Task, seed: int) -> str:
         self._record = self._records[task.id]
         self._verdict: Verdict | None = None
-        if self._record.right_answer["task_type"] == "MUTATE" and not self.reset_command:
+        if self._record.expected_answer["task_type"] == "MUTATE" and not self.reset_command:
             raise EnvrigError("it changes a site, and no env.reset_command would undo that.")
-        page = self._opened()
+        page = self._open_task()
         if self.reset_command and (lost := self._lost_logins()):
-            self._touched |= set(lost)  # the command writes the logins anew
-            page = self._opened()
+            self._dirty_sites |= set(lost)  # the command writes the logins anew
+            page = self._open_task()
         self._require_logins()
         return f"{task.goal}\n\nEnd the task with the tool answer.\n\n{page}"
 
@@ -127,7 +127,7 @@ class WebArena(BrowserEnvironment):
         trace, self._seen["done"] = self._sidecar.call("browsing.finish"), True
         graded = self._grade({"task_type": task_type, "status": status, "retrieved_data": retrieved_data}, trace)
         # The grader also calls some wrong answers errors. It has broken only if it does so for the right one.
-        if graded["error"] and self._grade(self._record.right_answer, trace)["error"]:
+        if graded["error"] and self._grade(self._record.expected_answer, trace)["error"]:
             raise EnvrigError(f"WebArena's grader failed: {graded['error']}")
         self._verdict = Verdict(graded["score"] >= 1, graded["score"])
         return "Answered."
@@ -135,18 +135,18 @@ class WebArena(BrowserEnvironment):
     def verdict(self) -> Verdict:
         verdict = self._verdict or Verdict.of(False)
         if not verdict.success:
-            self._require_sound_sites()
+            self._require_working_sites()
         return verdict
 
     def solution(self) -> list[Action] | None:
-        return [Action("answer", self._record.right_answer)] if len(self._record.eval) == 1 else None
+        return [Action("answer", self._record.expected_answer)] if len(self._record.eval) == 1 else None
 
-    def _opened(self) -> str:
-        if self.reset_command and self._touched:
-            self._sites.reset(self.reset_command, self._touched)
-            self._touched = set()
+    def _open_task(self) -> str:
+        if self.reset_command and self._dirty_sites:
+            self._sites.reset(self.reset_command, self._dirty_sites)
+            self._dirty_sites = set()
         login_state = str(Path(self.login_state).expanduser().absolute()) if self.login_state else None
-        urls = list(map(self._sites.filled_in, self._record.start_urls))
+        urls = list(map(self._sites.expand_urls, self._record.start_urls))
         page = self._open(
             "browsing.open_site", [*self._sites.hosts, *self.other_hosts], urls=urls, login_state=login_state
         )
@@ -166,17 +166,19 @@ class WebArena(BrowserEnvironment):
                 f"{given} for {' and '.join(lost)}. Log in, and save the browser's storage state as env.login_state."
             )
 
-    def _require_sound_sites(self) -> None:
+    def _require_working_sites(self) -> None:
         """A site that went down, or that ended the login, is not the agent's failure."""
-        self._sites.require_answers(self._record.sites)
+        self._sites.require_up(self._record.sites)
         if outage := next((f"{url} ({why})" for url, why in self._seen["outages"] if self._sites.has(url)), None):
             raise EnvrigError(f"a site was down during the episode: {outage}")
         if not self._seen["logged_out"]:
             self._require_logins()
 
     def _act(self, name: str, *arguments: object) -> Observation:
-        self._touched |= set(self._record.sites)
-        self._touched |= {site for site, url in self._sites.urls.items() if self._seen["state"]["url"].startswith(url)}
+        self._dirty_sites |= set(self._record.sites)
+        self._dirty_sites |= {
+            site for site, url in self._sites.urls.items() if self._seen["state"]["url"].startswith(url)
+        }
         return super()._act(name, *arguments)
 
     def _grade(self, answer: dict[str, Any], trace: str) -> dict[str, Any]:
@@ -188,6 +190,6 @@ class WebArena(BrowserEnvironment):
         records = read_json(Path(self._sidecar.call("arena.tasks_file")), list[Record])
         if self.data:
             path = Path(self.data).expanduser()
-            chosen = read_json(path / "tasks_verified.json" if path.is_dir() else path, list[_Chosen])
-            records = [each for each in records if _Chosen(task_id=each.task_id) in chosen]
+            chosen = read_json(path / "tasks_verified.json" if path.is_dir() else path, list[_TaskId])
+            records = [each for each in records if _TaskId(task_id=each.task_id) in chosen]
         return {str(each.task_id): each for each in records if self.sites.keys() >= set(each.sites)}

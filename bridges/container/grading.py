@@ -6,12 +6,10 @@ from statistics import fmean
 
 from pydantic import FiniteFloat, TypeAdapter, ValidationError
 
-from envrig.core import Verdict
-from envrig.envs.workspaces.environment import failure_of, must_run
-from envrig.envs.workspaces.workspace import Workspace, files_under
-from envrig.utils.errors import EnvrigError
+from envrig import EnvrigError, Verdict, Workspace
+from envrig.envs.workspaces.workspace import failure_of, files_under, run_checked
 
-from .assignment import Assignment
+from .tasks import TaskConfig
 
 _TESTS, _LOGS, _ARCHIVE = "/tests", "/logs/verifier", "/tmp/protected.tar"
 _REWARD_FILES = (f"{_LOGS}/reward.json", f"{_LOGS}/reward.txt")
@@ -20,25 +18,25 @@ _NOT_RUNNABLE = (126, 127)
 _ROOT = "0"
 
 
-def pack(workspace: Workspace, paths: Sequence[str]) -> bytes:
+def save_protected(workspace: Workspace, paths: Sequence[str]) -> bytes:
     archive = shlex.quote(workspace.locate(_ARCHIVE))
     command = f'mkdir -p "$(dirname {archive})" && tar -cPf {archive} -- {shlex.join(paths)}'
-    must_run(workspace, command, "save env.protected", _ROOT)
+    run_checked(workspace, command, "save env.protected", _ROOT)
     packed = workspace.get(_ARCHIVE) or b""
     workspace.run(f"rm {archive}", 60, user=_ROOT)
     return packed
 
 
-def unpack(workspace: Workspace, paths: Sequence[str], packed: bytes) -> str | None:
+def restore_protected(workspace: Workspace, paths: Sequence[str], packed: bytes) -> str | None:
     """Puts the paths back as they were, and says what stood in the way."""
     workspace.put({_ARCHIVE: packed})
     command = f"rm -rf -- {shlex.join(paths)} && tar -xPof {shlex.quote(workspace.locate(_ARCHIVE))}"
     return failure_of(workspace.run(command, 600, user=_ROOT))
 
 
-def grade(workspace: Workspace, assignment: Assignment, seconds: float, untouched: bool) -> Verdict:
-    """Tests that cannot finish are a fault on an untouched task, and otherwise the agent's doing."""
-    folders = [_TESTS, _LOGS] if assignment.tests else [_LOGS]
+def grade(workspace: Workspace, config: TaskConfig, seconds: float, untouched: bool) -> Verdict:
+    """Tests that cannot finish are an error on an untouched task, and otherwise the agent's doing."""
+    folders = [_TESTS, _LOGS] if config.tests else [_LOGS]
     emptied = list(map(workspace.locate, folders))
     # Without capabilities, even root may be unable to make or remove a folder in /. The engine can.
     empty = f"find -H {shlex.join(emptied)} -mindepth 1 -delete"
@@ -48,19 +46,19 @@ def grade(workspace: Workspace, assignment: Assignment, seconds: float, untouche
     failure = failure_of(workspace.run(f"{empty} && chmod 777 {shlex.quote(emptied[-1])}", 600, user=_ROOT))
     # Looked at from outside, since the agent may have replaced those commands.
     if failure or any(workspace.get(file) is not None for file in _REWARD_FILES):
-        return _lost(f"the place for the tests could not be cleared: {failure or 'a reward file stayed'}", untouched)
-    if assignment.tests:
-        workspace.put(files_under(assignment.tests, _TESTS))
-    variables = {**assignment.verifier.variables, "TESTS": workspace.locate(_TESTS)}
-    command = assignment.test_command or f"{_TESTS}/test.sh"
+        return _failure(f"the place for the tests could not be cleared: {failure or 'a reward file stayed'}", untouched)
+    if config.tests:
+        workspace.put(files_under(config.tests, _TESTS))
+    variables = {**config.verifier.env, "TESTS": workspace.locate(_TESTS)}
+    command = config.test_command or f"{_TESTS}/test.sh"
     result = workspace.run(
-        command, assignment.verifier.seconds or seconds, user=assignment.verifier.user, variables=variables
+        command, config.verifier.timeout_sec or seconds, user=config.verifier.user, variables=variables
     )
-    rewards = [] if assignment.test_command else [workspace.get(file) for file in _REWARD_FILES]
+    rewards = [] if config.test_command else [workspace.get(file) for file in _REWARD_FILES]
     workspace.run(empty, 600, user=_ROOT)
-    if result.stopped or (assignment.test_command and result.exit_code in _NOT_RUNNABLE):
-        return _lost(f"the tests did not finish: {failure_of(result)}", untouched)
-    if assignment.test_command:
+    if result.stopped or (config.test_command and result.exit_code in _NOT_RUNNABLE):
+        return _failure(f"the tests did not finish: {failure_of(result)}", untouched)
+    if config.test_command:
         return Verdict.of(result.exit_code == 0)
     if (written := next((each for each in rewards if each is not None), None)) is None:
         hint = "" if workspace.spec.network else " If it installs packages, set env.network: true."
@@ -68,7 +66,7 @@ def grade(workspace: Workspace, assignment: Assignment, seconds: float, untouche
     return _verdict_from(written)
 
 
-def _lost(reason: str, untouched: bool) -> Verdict:
+def _failure(reason: str, untouched: bool) -> Verdict:
     if untouched:
         raise EnvrigError(reason)
     return Verdict.of(False, reason=reason)

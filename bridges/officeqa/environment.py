@@ -9,26 +9,25 @@ from typing import Annotated, Any, Literal
 from pydantic import Field, PositiveInt
 from pydantic.dataclasses import dataclass
 
-from envrig.core import Action, Task, Verdict
-from envrig.core.toolbox import ToolEnvironment, ToolError, tool
-from envrig.utils.errors import EnvrigError
+from envrig import Action, EnvrigError, Task, ToolEnvironment, ToolError, Verdict, tool
 from envrig.utils.identity import digest
 
-from . import official, overlap
-from .documents import Documents
-from .questions import questions_file, read_questions, read_splits
+from .dataset import Documents, questions_file, read_questions, read_splits
+from .scoring import exact_match, f1, official_match
 
 _MAX_HITS = 60
-_STAND_INS = "These are not the official questions, so the results are no OfficeQA scores."
+_UNOFFICIAL_CAVEAT = "These are not the official questions, so the results are no OfficeQA scores."
 
 
 @dataclass(kw_only=True, eq=False)
 class OfficeQa(ToolEnvironment):
-    """Attributes:
-    data: The questions, as CSV, or a folder with one such file.
-    documents: Their folder, from that file's. `id_split` is read from there too.
-    tolerance: How far a number may be off for the official scorer, as a share of the answer.
-    name_sources: Tell the agent which documents the question is about.
+    """Questions about a folder of documents.
+
+    Attributes:
+        data: The questions, as CSV, or a folder with one such file.
+        documents: Their folder, from that file's. `id_split` is read from there too.
+        tolerance: How far a number may be off for the official scorer, as a share of the answer.
+        name_sources: Tell the agent which documents the question is about.
     """
 
     data: str
@@ -68,7 +67,7 @@ class OfficeQa(ToolEnvironment):
     @tool
     def glob(self, pattern: str) -> str:
         """List the documents whose names match a pattern, such as *1953*."""
-        return self._fitted(self._documents.matching(pattern)) or "No document matches."
+        return self._clip_lines(self._documents.matching(pattern)) or "No document matches."
 
     @tool
     def grep(self, pattern: Annotated[str, Field(min_length=1)], path: str = "*") -> str:
@@ -86,7 +85,7 @@ class OfficeQa(ToolEnvironment):
             for number, line in self._documents.lines(name)
             if (at := line.lower().find(pattern.lower())) >= 0
         )
-        return self._fitted(islice(hits, _MAX_HITS)) or "No line contains that."
+        return self._clip_lines(islice(hits, _MAX_HITS)) or "No line contains that."
 
     @tool
     def read(
@@ -97,8 +96,9 @@ class OfficeQa(ToolEnvironment):
     ) -> str:
         """Show up to `limit` lines of a document, from the line `start` on."""
         lines = islice(self._documents.lines(path), start - 1, start - 1 + limit)
-        shown = self._fitted(f"{number}: {line}" for number, line in lines) or "The document ends before that line."
-        self._read += [] if path in self._read else [path]
+        shown = self._clip_lines(f"{number}: {line}" for number, line in lines) or "The document ends before that line."
+        if path not in self._read:
+            self._read.append(path)
         return shown
 
     @tool(ends=True)
@@ -115,19 +115,20 @@ class OfficeQa(ToolEnvironment):
     def verdict(self) -> Verdict:
         gold, answer = self._question.answer, self._answer or ""
         details: dict[str, Any] = {"scorer": self.scorer}
-        details |= {} if re.fullmatch(r"UID\d+", self._question.uid) else {"caveat": _STAND_INS}
+        if not re.fullmatch(r"UID\d+", self._question.uid):
+            details["caveat"] = _UNOFFICIAL_CAVEAT
         if self.scorer == "official":
-            return Verdict.of(official.is_correct(gold, answer, self.tolerance), tolerance=self.tolerance, **details)
-        return Verdict(overlap.exact_match(gold, answer), overlap.f1(gold, answer), details=details)
+            return Verdict.of(official_match(gold, answer, self.tolerance), tolerance=self.tolerance, **details)
+        return Verdict(exact_match(gold, answer), f1(gold, answer), details=details)
 
     def solution(self) -> list[Action]:
         return [Action("answer", {"text": self._question.answer})]
 
-    def _fitted(self, lines: Iterable[str]) -> str:
-        shown, room = list[str](), self.output_characters
+    def _clip_lines(self, lines: Iterable[str]) -> str:
+        shown, chars_left = list[str](), self.output_characters
         for line in lines:
-            if len(line) > room and shown:
+            if len(line) > chars_left and shown:
                 return "\n".join([*shown, "[There is more. Ask for less, or start later.]"])
-            shown.append(line[:room])
-            room -= len(line) + 1
+            shown.append(line[:chars_left])
+            chars_left -= len(line) + 1
         return "\n".join(shown)

@@ -10,18 +10,16 @@ from openpyxl.utils import get_column_letter
 from pydantic import PositiveInt
 from pydantic.dataclasses import dataclass
 
-from envrig.core import Observation, Task, Verdict
-from envrig.core.toolbox import tool
-from envrig.envs.workspaces.dockerfile import base_images
+from envrig import EnvrigError, Observation, Task, Verdict, Workspace, tool
 from envrig.envs.workspaces.environment import WorkspaceEnvironment
-from envrig.envs.workspaces.workspace import FileTooLargeError, Workspace
-from envrig.utils.errors import EnvrigError, UnavailableError
+from envrig.envs.workspaces.images import base_images
+from envrig.envs.workspaces.workspace import FileTooLargeError
+from envrig.utils.errors import UnavailableError
 from envrig.utils.identity import data_digest, digest
 from envrig.utils.sizes import clip
 
-from .dataset import Case, cases_in, read_records
+from .dataset import Case, areas_of, cases_in, read_records
 from .grading import passes
-from .positions import areas_of
 from .workbooks import Calculator, Values, stored_values
 
 _FOLDER, _PREVIEW_ROWS, _BUILD_SECONDS = "/tmp/work", 20, 600
@@ -29,9 +27,11 @@ _FOLDER, _PREVIEW_ROWS, _BUILD_SECONDS = "/tmp/work", 20, 600
 
 @dataclass(kw_only=True, eq=False)
 class SpreadsheetBench(WorkspaceEnvironment):
-    """Attributes:
-    data: The folder with dataset.json.
-    image: One with python3 and openpyxl, or a folder with a Dockerfile for it.
+    """The agent edits a workbook with Python, and its cells are compared with the answer.
+
+    Attributes:
+        data: The folder with dataset.json.
+        image: One with python3 and openpyxl, or a folder with a Dockerfile for it.
     """
 
     data: str
@@ -71,7 +71,7 @@ class SpreadsheetBench(WorkspaceEnvironment):
         )
 
     def open_workspace(self) -> Workspace:
-        return self._holding(self._cases[0])
+        return self._workspace_for(self._cases[0])
 
     @tool
     def run_python(self, code: str) -> Observation:
@@ -81,9 +81,9 @@ class SpreadsheetBench(WorkspaceEnvironment):
         return seen
 
     def verdict(self) -> Verdict:
-        return self._minding_the_disk(self._graded)
+        return self._grade_checking_disk(self._grade)
 
-    def _graded(self) -> Verdict:
+    def _grade(self) -> Verdict:
         passed = [self._passes(case) for case in self._cases]
         return Verdict(all(passed), fmean(passed), details={"cases": passed})
 
@@ -91,13 +91,13 @@ class SpreadsheetBench(WorkspaceEnvironment):
         return lambda: setattr(self, "_solved", True)
 
     @property
-    def _recipe(self) -> Path | None:
+    def _build_folder(self) -> Path | None:
         folder = Path(self.image).expanduser()
         return folder if self.image and (folder / "Dockerfile").is_file() else None
 
     def _image_version(self) -> object:
-        if self._recipe:
-            return data_digest(self._recipe), self._kind.image_versions(base_images(self._recipe, {}))
+        if self._build_folder:
+            return data_digest(self._build_folder), self._kind.image_versions(base_images(self._build_folder, {}))
         return self.image and self._kind.image_version(self.image)
 
     def _passes(self, case: Case) -> bool:
@@ -112,19 +112,19 @@ class SpreadsheetBench(WorkspaceEnvironment):
             return case.given.read_bytes()
         if case == self._cases[0]:
             return _output_in(self._open) or case.given.read_bytes()
-        with self._holding(case) as workspace:
+        with self._workspace_for(case) as workspace:
             for command in self._commands:
-                if workspace.run(command, self.command_seconds).tells_of_no_room:
-                    workspace.require_room(beside=self._open)
+                if workspace.run(command, self.command_seconds).reports_full_disk:
+                    workspace.check_disk_space(beside=self._open)
             return _output_in(workspace) or case.given.read_bytes()
 
-    def _holding(self, case: Case) -> Workspace:
+    def _workspace_for(self, case: Case) -> Workspace:
         if self.workspace == "container" and not self.image:
             raise UnavailableError(
                 "the agent's code needs a container. Set env.image to one with python3 and openpyxl."
             )
         self._kind.tidy_up()
-        image = self._kind.build(self._recipe, {}, _BUILD_SECONDS) if self._recipe else self.image
+        image = self._kind.build(self._build_folder, {}, _BUILD_SECONDS) if self._build_folder else self.image
         workspace = self._new_workspace(image, workdir=_FOLDER)
         workspace.put({f"{_FOLDER}/input.xlsx": case.given.read_bytes()})
         return workspace

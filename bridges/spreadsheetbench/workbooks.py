@@ -8,15 +8,15 @@ import subprocess
 import tempfile
 import warnings
 import zipfile
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from contextlib import closing
 from functools import cache, lru_cache
 from pathlib import Path
 
 import openpyxl
 
-from envrig.envs.workspaces.disk import Disk
-from envrig.utils.errors import EnvrigError
+from envrig import EnvrigError
+from envrig.envs.workspaces.workspace import Disk
 from envrig.utils.process_tree import ProcessTree
 
 MAX_UNPACKED_BYTES = 300_000_000
@@ -37,24 +37,22 @@ class UnreadableError(EnvrigError):
 
 
 def stored_values(workbook: bytes) -> Values:
-    values: Values = {}
-    for sheet, cells in _sheets(workbook, formulas=False):
-        values[sheet] = {place: value for place, value, _ in cells}
-    return values
+    return _read(workbook, formulas=False)
 
 
-def formula_cells(workbook: bytes) -> list[tuple[str, tuple[int, int]]]:
-    return [(sheet, place) for sheet, cells in _sheets(workbook, True) for place, _, kind in cells if kind == "f"]
+def formulas_in(workbook: bytes) -> Values:
+    """Only the sheets and cells that have one."""
+    return {name: sheet for name, sheet in _read(workbook, formulas=True).items() if sheet}
 
 
 def newer_functions(workbook: bytes) -> set[str]:
     """The functions that its formulas call and that Excel has gained since 2007, which a file marks with a prefix."""
-    formulas = (value for _, cells in _sheets(workbook, True) for _, value, kind in cells if kind == "f")
-    called = r"_xlfn\.[\w.]+(?=\()"
-    return {name for each in formulas for name in re.findall(called, str(getattr(each, "text", each)))}
+    texts = (str(getattr(each, "text", each)) for sheet in formulas_in(workbook).values() for each in sheet.values())
+    return {name for text in texts for name in re.findall(r"_xlfn\.[\w.]+(?=\()", text)}
 
 
-def _sheets(workbook: bytes, formulas: bool) -> Iterator[tuple[str, list[tuple[tuple[int, int], object, str]]]]:
+def _read(workbook: bytes, formulas: bool) -> Values:
+    values: Values = {}
     try:
         if sum(member.file_size for member in zipfile.ZipFile(io.BytesIO(workbook)).infolist()) > MAX_UNPACKED_BYTES:
             raise ValueError(f"it unpacks to more than {MAX_UNPACKED_BYTES:,} bytes")
@@ -62,18 +60,21 @@ def _sheets(workbook: bytes, formulas: bool) -> Iterator[tuple[str, list[tuple[t
             for sheet in opened.worksheets:
                 sheet.reset_dimensions()  # a file may understate them
                 cells = (cell for row in sheet.iter_rows() for cell in row if cell.value is not None)
-                yield sheet.title, [((cell.row, cell.column), cell.value, cell.data_type) for cell in cells]
+                values[sheet.title] = {
+                    (cell.row, cell.column): cell.value for cell in cells if not formulas or cell.data_type == "f"
+                }
     except MemoryError:
-        raise  # the machine's fault, and not the workbook's
+        raise  # an error of the machine, and not of the workbook
     except Exception as error:  # openpyxl has no error of its own
         raise UnreadableError(f"the workbook cannot be read: {error!r:.200}") from error
+    return values
 
 
 @cache
 def _release_of(program: str) -> str:
-    said = subprocess.run([program, "--version"], capture_output=True, text=True, errors="replace", check=False)
-    if not (release := re.search(r"\d+(\.\d+)+", said.stdout)):
-        raise EnvrigError(f"{program} does not tell its version: {(said.stderr or said.stdout)[-300:]}")
+    printed = subprocess.run([program, "--version"], capture_output=True, text=True, errors="replace", check=False)
+    if not (release := re.search(r"\d+(\.\d+)+", printed.stdout)):
+        raise EnvrigError(f"{program} does not tell its version: {(printed.stderr or printed.stdout)[-300:]}")
     return release[0]
 
 
@@ -105,7 +106,7 @@ class Calculator:
 
     def values(self, workbook: bytes) -> Values:
         stored = stored_values(workbook)
-        if not formula_cells(workbook):
+        if not formulas_in(workbook):
             return stored
         try:
             # By position, since LibreOffice renames a sheet now and then.
@@ -123,9 +124,9 @@ class Calculator:
         with (home / "log").open("wb") as log, ProcessTree(command, variables, log) as office:
             exit_code = office.wait(_SECONDS)
         if (disk := Disk.under(home)).is_full:  # it may then leave out a part of the workbook, and say nothing
-            raise disk.fault("LibreOffice")
+            raise disk.full_error("LibreOffice")
         if exit_code != 0 or not result.is_file():
-            said = (home / "log").read_text(encoding="utf-8", errors="replace")[-300:]
-            why = f"it took more than {_SECONDS} s" if exit_code is None else f"exit code {exit_code}. {said}"
+            printed = (home / "log").read_text(encoding="utf-8", errors="replace")[-300:]
+            why = f"it took more than {_SECONDS} s" if exit_code is None else f"exit code {exit_code}. {printed}"
             raise EnvrigError(f"LibreOffice could not recalculate the workbook, so it is not graded: {why}")
         return result.read_bytes()

@@ -1,4 +1,4 @@
-"""SWE-bench: mend a real issue of a real repository."""
+"""SWE-bench: fix a real issue of a real repository."""
 
 from .environment import SweBench
 

@@ -7,29 +7,31 @@ from typing import Any
 from pydantic import PositiveFloat
 from pydantic.dataclasses import dataclass
 
-from envrig.core import Observation, Task, Verdict
-from envrig.core.toolbox import tool
-from envrig.envs.workspaces.environment import WorkspaceEnvironment, must_run
+from envrig import EnvrigError, Observation, Task, Verdict, Workspace, tool
+from envrig.envs.workspaces.environment import WorkspaceEnvironment
 from envrig.envs.workspaces.local import OPT_IN
-from envrig.envs.workspaces.workspace import Workspace
-from envrig.utils.errors import EnvrigError, require_extra
+from envrig.envs.workspaces.workspace import run_checked
+from envrig.utils.errors import require_extra
 from envrig.utils.identity import digest
 
 from . import repository
-from .grading import why_unresolved
+from .grading import why_unresolved, with_eval_script
 from .images import local_image
 from .records import RECIPES, read_instances, read_recipes
-from .scripts import in_new_form
 
-_LOCAL = "These results are local: the images were built from nearby releases. They are no official SWE-bench scores."
+_LOCAL_CAVEAT = (
+    "These results are local: the images were built from nearby releases. They are no official SWE-bench scores."
+)
 
 
 @dataclass(kw_only=True, eq=False)
 class SweBench(WorkspaceEnvironment):
-    """Attributes:
-    data: A JSONL or Parquet file, or a folder with one. Without it, `dataset` comes from the hub.
-    train_from: A file or dataset to learn from. What the other has beyond it is then held out.
-    base_image: Build local images on this one, by the recipes under `data`.
+    """The agent edits a repository, and its patch is tested in a new container.
+
+    Attributes:
+        data: A JSONL or Parquet file, or a folder with one. Without it, `dataset` comes from the hub.
+        train_from: A file or dataset to learn from. What the other has beyond it is then held out.
+        base_image: Build local images on this one, by the recipes under `data`.
     """
 
     data: str = ""
@@ -70,16 +72,16 @@ class SweBench(WorkspaceEnvironment):
         if self.base_image and not self._recipe:
             raise EnvrigError(f"{RECIPES} has no recipe for it. Add one, or drop env.base_image.")
         self._builds_itself = bool(self._instances[task.id].eval_script and not self._recipe)
-        self._instance = in_new_form(self._instances[task.id], self._recipe)
+        self._instance = with_eval_script(self._instances[task.id], self._recipe)
         return (
             f"{task.goal}\n\nThe repository is in {repository.FOLDER}, where each command starts afresh. "
             "Change its code so that this issue is resolved, and then submit."
         )
 
     def open_workspace(self) -> Workspace:
-        workspace = self._checked_out()
+        workspace = self._checkout()
         if not self._recipe:  # a local image never had a history
-            must_run(workspace, repository.FORGET_HISTORY, "remove the repository's history")
+            run_checked(workspace, repository.REMOVE_HISTORY, "remove the repository's history")
         self._first_commit = repository.head(workspace)
         return workspace
 
@@ -89,17 +91,17 @@ class SweBench(WorkspaceEnvironment):
         return self._run_for_agent(command)
 
     def verdict(self) -> Verdict:
-        return self._minding_the_disk(self._graded, **self._verdict(b"", None).details)
+        return self._grade_checking_disk(self._grade, **self._verdict(b"", None).details)
 
-    def _graded(self) -> Verdict:
+    def _grade(self) -> Verdict:
         patch = repository.patch_since(self._open, self._first_commit) if self._open else b""
         if patch is None:
             return self._verdict(b"", "no patch could be taken: the repository is wrecked, or the change too large")
         if (key := digest(self._instance.instance_id, patch.hex())) not in self._verdicts:
-            with self._checked_out() as fresh:
-                reason = why_unresolved(fresh, self._instance, patch, self.test_seconds, self._builds_itself)
+            with self._checkout() as grader:
+                reason = why_unresolved(grader, self._instance, patch, self.test_seconds, self._builds_itself)
                 if reason:
-                    fresh.require_room(beside=self._open)
+                    grader.check_disk_space(beside=self._open)
             self._verdicts[key] = self._verdict(patch, reason)
         return self._verdicts[key]
 
@@ -109,19 +111,19 @@ class SweBench(WorkspaceEnvironment):
         def apply() -> str | None:
             if repository.apply(self._workspace, gold):
                 return None
-            self._workspace.require_room()
+            self._workspace.check_disk_space()
             return "the gold patch does not apply"
 
         return apply
 
-    def _checked_out(self) -> Workspace:
+    def _checkout(self) -> Workspace:
         wanted: dict[str, Any] = {"workdir": repository.FOLDER, "memory_mb": 4096}
         if self._recipe:
             return self._new_workspace(local_image(self._recipe, self.base_image), **wanted)
         # That file activates the conda environment of an official image.
         variables = {"BASH_ENV": "/root/.bashrc"}
         workspace = self._new_workspace(self._instance.official_image, variables=variables, **wanted)
-        repository.go_to(workspace, self._instance.base_commit)
+        repository.checkout(workspace, self._instance.base_commit)
         return workspace
 
     def _verdict(self, patch: bytes, reason: str | None) -> Verdict:
@@ -130,5 +132,5 @@ class SweBench(WorkspaceEnvironment):
             "model_name_or_path": "envrig",
             "model_patch": patch.decode(errors="replace"),
         }
-        details = {"prediction": prediction, "reason": reason, "caveat": _LOCAL if self._recipe else None}
+        details = {"prediction": prediction, "reason": reason, "caveat": _LOCAL_CAVEAT if self._recipe else None}
         return Verdict.of(reason is None, **{key: value for key, value in details.items() if value})

@@ -3,14 +3,16 @@
 import subprocess
 import sys
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
-from envrig.envs.workspaces.engine import build, building, image_id, local_id
-from envrig.utils.errors import EnvrigError
+from envrig import EnvrigError
+from envrig.envs.workspaces.engine import build_once, image_id
 from envrig.utils.masking import masked
 
 from .records import Recipe
-from .repository import FOLDER, FORGET_HISTORY
+from .repository import FOLDER, REMOVE_HISTORY
 
 _BUILD_SECONDS = 600
 # Bytecode is compiled once here, or every command of every episode would pay for it.
@@ -29,24 +31,24 @@ RUN python3 -c 'import sys; sys.exit(not sys.version.startswith("{python}.") and
 def local_image(recipe: Recipe, base: str) -> str:
     """Built once for all instances that share a release. Packages are fetched outside, so a build needs no network."""
     text = _DOCKERFILE.format(base=base, folder=FOLDER, pythonpath=recipe.pythonpath, python=recipe.python)
-    with building(text, FORGET_HISTORY, image_id(base), recipe.sdist_sha256, recipe.requirements) as image:
-        if not local_id(image):
-            with tempfile.TemporaryDirectory(prefix="envrig-build-") as scratch:
-                _fetch(recipe, folder := Path(scratch))
-                (folder / "Dockerfile").write_text(text, encoding="utf-8")
-                (folder / "forget.sh").write_text(FORGET_HISTORY, encoding="utf-8")
-                build(image, folder, {}, _BUILD_SECONDS)
-    return image
+    identity = text, REMOVE_HISTORY, image_id(base), recipe.sdist_sha256, recipe.requirements
+    return build_once(identity, _build_folder(recipe, text), {}, _BUILD_SECONDS)
 
 
-def _fetch(recipe: Recipe, folder: Path) -> None:
-    pinned = folder / "release.txt"
-    pinned.write_text(f"{recipe.sdist} --hash=sha256:{recipe.sdist_sha256}\n", encoding="utf-8")
-    name = recipe.sdist.partition("==")[0]
-    _pip(recipe.sdist, "download", "--no-binary", name, "--requirement", pinned, "--dest", folder / "release")
-    if recipe.requirements:
-        wheels = "--only-binary", ":all:", "--python-version", recipe.python, "--no-compile"
-        _pip("the recipe's requirements", "install", *wheels, "--target", folder / "packages", *recipe.requirements)
+@contextmanager
+def _build_folder(recipe: Recipe, dockerfile: str) -> Iterator[Path]:
+    with tempfile.TemporaryDirectory(prefix="envrig-build-") as scratch:
+        folder = Path(scratch)
+        (folder / "Dockerfile").write_text(dockerfile, encoding="utf-8")
+        (folder / "forget.sh").write_text(REMOVE_HISTORY, encoding="utf-8")
+        pinned = folder / "release.txt"
+        pinned.write_text(f"{recipe.sdist} --hash=sha256:{recipe.sdist_sha256}\n", encoding="utf-8")
+        name = recipe.sdist.partition("==")[0]
+        _pip(recipe.sdist, "download", "--no-binary", name, "--requirement", pinned, "--dest", folder / "release")
+        if recipe.requirements:
+            wheels = "--only-binary", ":all:", "--python-version", recipe.python, "--no-compile"
+            _pip("the recipe's requirements", "install", *wheels, "--target", folder / "packages", *recipe.requirements)
+        yield folder
 
 
 def _pip(what: str, *arguments: str | Path) -> None:

@@ -7,7 +7,8 @@ from typing import Annotated, Any
 import polars as pl
 from pydantic import BaseModel, Field, Json, ValidationError
 
-from envrig.utils.errors import EnvrigError, explain
+from envrig import EnvrigError
+from envrig.utils.errors import explain
 from envrig.utils.textfiles import read_json, read_json_lines
 
 RECIPES = "local_runs.json"

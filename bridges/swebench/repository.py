@@ -2,15 +2,15 @@
 
 import shlex
 
-from envrig.envs.workspaces.environment import must_run
-from envrig.envs.workspaces.workspace import FileTooLargeError, Workspace
+from envrig import Workspace
+from envrig.envs.workspaces.workspace import FileTooLargeError, run_checked
 
 FOLDER = "/testbed"
 MAX_PATCH_BYTES = 5_000_000
 PATCH = "/tmp/model.patch"
 
 # Files that were tracked stay so, even where .gitignore covers them.
-FORGET_HISTORY = """set -e
+REMOVE_HISTORY = """set -e
 git ls-files -z > /tmp/tracked 2>/dev/null || true
 find . -name .git -prune -exec rm -rf {} +
 git init -q .
@@ -24,15 +24,15 @@ rm /tmp/tracked
 """
 
 
-def go_to(workspace: Workspace, commit: str) -> None:
+def checkout(workspace: Workspace, commit: str) -> None:
     """An official image is there already, or one commit further, with changes that its tests need."""
     commit = shlex.quote(commit)
     arrived = f'[ "$(git rev-parse HEAD)" = {commit} ] || [ "$(git log -1 --format=%s)" = SWE-bench ]'
-    must_run(workspace, f"{arrived} || git reset -q --hard {commit}", "check out the record's base_commit")
+    run_checked(workspace, f"{arrived} || git reset -q --hard {commit}", "check out the record's base_commit")
 
 
 def head(workspace: Workspace) -> str:
-    return must_run(workspace, "git rev-parse HEAD", f"read the repository in {FOLDER}").split()[-1]
+    return run_checked(workspace, "git rev-parse HEAD", f"read the repository in {FOLDER}").split()[-1]
 
 
 def patch_since(workspace: Workspace, commit: str) -> bytes | None:

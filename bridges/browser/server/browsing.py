@@ -23,7 +23,7 @@ _SCROLL = "() => [scrollY, innerHeight, document.documentElement.scrollHeight].m
 _STATUS = "() => performance.getEntriesByType('navigation')[0]?.responseStatus"
 _LOGOUT = re.compile(r"/(sign_out|log_?out)(/|$)")
 _OUTAGES = (502, 503, 504)  # a 500 may be the answer to a bad request
-_now = SimpleNamespace(env=None, visible_only=False, hidden="", logged_out=False, outages=[])
+_episode = SimpleNamespace(env=None, visible_only=False, hidden="", logged_out=False, outages=[])
 
 
 def miniwob_pages() -> list[str]:
@@ -34,19 +34,19 @@ def open_miniwob(page: str, variant: int, browser: dict[str, Any]) -> dict[str, 
     package = importlib.util.find_spec("miniwob")
     assert package
     folder = Path(str(package.origin)).parent / "html" / "miniwob"
-    _now.hidden = f"{folder.as_uri()}/"  # it differs between machines
+    _episode.hidden = f"{folder.as_uri()}/"  # it differs between machines
     untimed = {"episode_max_time": 2**31 - 1}  # or waiting for a rate limit could lose the task
-    return _open(variant, _MINIWOB[page], {"base_url": _now.hidden} | untimed, {}, **browser)
+    return _open(variant, _MINIWOB[page], {"base_url": _episode.hidden} | untimed, {}, **browser)
 
 
 def open_site(urls: list[str], login_state: str | None, browser: dict[str, Any]) -> dict[str, Any]:
     context = {"record_har_path": str(_TRACE), "storage_state": login_state, "accept_downloads": False}
     seen = _open(0, OpenEndedTask, {"start_url": urls[0]}, context, {"width": 1280, "height": 900}, **browser)
-    if (status := _now.env.page.evaluate(_STATUS)) in _OUTAGES:
-        _now.outages.append([urls[0], f"HTTP {status}"])
-    _now.env.context.on("request", _note_logout)
-    _now.env.context.on("response", _note_bad_gateway)
-    _now.env.context.on("requestfailed", _note_lost_connection)
+    if (status := _episode.env.page.evaluate(_STATUS)) in _OUTAGES:
+        _episode.outages.append([urls[0], f"HTTP {status}"])
+    _episode.env.context.on("request", _on_request)
+    _episode.env.context.on("response", _on_response)
+    _episode.env.context.on("requestfailed", _on_request_failed)
     for url in urls[1:]:
         act("new_tab", [])
         seen = act("goto", [url])
@@ -54,34 +54,34 @@ def open_site(urls: list[str], login_state: str | None, browser: dict[str, Any])
 
 
 def cookies(url: str) -> list[dict[str, Any]]:
-    return list(_now.env.context.cookies(url))
+    return list(_episode.env.context.cookies(url))
 
 
 def act(name: str, arguments: list[object]) -> dict[str, Any]:
-    seen, reward, done, _, _ = _now.env.step(f"{name}({', '.join(map(repr, arguments))})")
-    return _shown(seen) | {"reward": reward, "done": done}
+    seen, reward, done, _, _ = _episode.env.step(f"{name}({', '.join(map(repr, arguments))})")
+    return _observation(seen) | {"reward": reward, "done": done}
 
 
 def finish() -> str:
     """The path of the network trace, which is written as the episode closes."""
-    if _now.env:
-        _now.env.close()
-    _now.env = None
+    if _episode.env:
+        _episode.env.close()
+    _episode.env = None
     return str(_TRACE)
 
 
-def _note_logout(request: Any) -> None:
-    _now.logged_out |= bool(_LOGOUT.search(urlsplit(request.url).path))
+def _on_request(request: Any) -> None:
+    _episode.logged_out |= bool(_LOGOUT.search(urlsplit(request.url).path))
 
 
-def _note_bad_gateway(response: Any) -> None:
+def _on_response(response: Any) -> None:
     if response.status in _OUTAGES and response.request.is_navigation_request():
-        _now.outages.append([response.url, f"HTTP {response.status}"])
+        _episode.outages.append([response.url, f"HTTP {response.status}"])
 
 
-def _note_lost_connection(request: Any) -> None:
+def _on_request_failed(request: Any) -> None:
     if request.is_navigation_request() and "ERR_CONNECTION_" in request.failure:
-        _now.outages.append([request.url, request.failure])
+        _episode.outages.append([request.url, request.failure])
 
 
 def _open(
@@ -89,8 +89,8 @@ def _open(
 ) -> dict[str, Any]:
     finish()
     _share_one_browser(browser["chromium"], tuple(browser["hosts"]))
-    _now.visible_only, _now.logged_out, _now.outages = browser["visible_only"], False, []
-    _now.env = BrowserEnv(
+    _episode.visible_only, _episode.logged_out, _episode.outages = browser["visible_only"], False, []
+    _episode.env = BrowserEnv(
         task,
         arguments,
         viewport=viewport,
@@ -99,7 +99,7 @@ def _open(
         action_mapping=_ACTIONS.to_python_code,
         pre_observation_delay=browser["settle_seconds"],
     )
-    return _shown(_now.env.reset(seed=seed)[0])
+    return _observation(_episode.env.reset(seed=seed)[0])
 
 
 @cache
@@ -113,23 +113,23 @@ def _share_one_browser(chromium: str, hosts: tuple[str, ...]) -> None:
     launcher.launch = lambda **settings: SimpleNamespace(new_context=browser.new_context, close=lambda: None)
 
 
-def _shown(seen: dict[str, Any]) -> dict[str, Any]:
+def _observation(seen: dict[str, Any]) -> dict[str, Any]:
     tree = flatten_axtree_to_str(
         seen["axtree_object"],
         seen["extra_element_properties"],
-        filter_visible_only=_now.visible_only,
+        filter_visible_only=_episode.visible_only,
         ignored_roles=["LineBreak", "InlineTextBox"],  # the second repeats each text
     )
-    top, height, whole = _now.env.page.evaluate(_SCROLL)
+    top, height, whole = _episode.env.page.evaluate(_SCROLL)
     return {
         "goal": seen["goal"],
-        "tree": tree.replace(_now.hidden, ""),
+        "tree": tree.replace(_episode.hidden, ""),
         "tabs": list(seen["open_pages_titles"]),
         "error": seen["last_action_error"].partition("\nCall log")[0][:500],
-        "logged_out": _now.logged_out,
-        "outages": _now.outages,
+        "logged_out": _episode.logged_out,
+        "outages": _episode.outages,
         "state": {
-            "url": seen["url"].removeprefix(_now.hidden),
+            "url": seen["url"].removeprefix(_episode.hidden),
             "scrolled": top,
             "window_height": height,
             "page_height": whole,

@@ -78,7 +78,7 @@ class WorkspaceEnvironment(ToolEnvironment):
         if self._open:
             self._open.close()
         self._open, self._submitted = None, False
-        self._agents_seconds = 0.0  # that its commands have taken
+        self._agent_seconds = 0.0  # that its commands have taken
         self._last = {"commands": 0, "last_command": None, "last_exit_code": None}
 
     @tool(ends=True)
@@ -87,10 +87,10 @@ class WorkspaceEnvironment(ToolEnvironment):
         self._submitted = True
         return "Submitted."
 
-    def _new_workspace(self, image: str, **wanted: Any) -> Workspace:
+    def _new_workspace(self, image: str, **task_spec: Any) -> Workspace:
         """The user's limits overrule those that a task wants, and a task may only refuse the network."""
-        chosen = {"memory_mb": self.memory_mb, "cpus": self.cpus, "processes": self.processes}
-        settings: dict[str, Any] = {k: v for given in (wanted, chosen) for k, v in given.items() if v is not None}
+        limits: dict[str, Any] = {"memory_mb": self.memory_mb, "cpus": self.cpus, "processes": self.processes}
+        settings = {key: value for key, value in [*task_spec.items(), *limits.items()] if value is not None}
         settings["network"] = self.network and settings.get("network", True)
         return self._kind(WorkspaceSpec(image, capabilities=self.capabilities, **settings))
 
@@ -107,21 +107,21 @@ class WorkspaceEnvironment(ToolEnvironment):
         workspace, started = self._workspace, time.monotonic()
         result = workspace.run(command, self.command_seconds, user=user)
         if not in_stage.get():
-            self._agents_seconds += time.monotonic() - started
-        if result.tells_of_no_room:
-            workspace.require_room()
+            self._agent_seconds += time.monotonic() - started
+        if result.reports_full_disk:
+            workspace.check_disk_space()
         self._last = {
             "commands": self._last["commands"] + 1,
             "last_command": command,
             "last_exit_code": result.exit_code,
         }
-        problem = self._problem_in(result)
+        problem = self._limit_message(result)
         note = problem or (f"Exit code {result.exit_code}." if result.exit_code else "")
         printed = clip(result.text, self.output_characters).rstrip("\n")
         return Observation("\n".join(filter(None, [printed, note and f"[{note}]"])) or "[No output.]", error=problem)
 
-    def _minding_the_disk(self, grade: Callable[[], Verdict], **details: Any) -> Verdict:
-        """A loss on a full disk is a fault. A fault on a disk that the agent filled is a loss, with these details."""
+    def _grade_checking_disk(self, grade: Callable[[], Verdict], **details: Any) -> Verdict:
+        """A loss on a full disk is an error. An error on a disk that the agent filled is a loss, with these details."""
         try:
             verdict = grade()
         except (EnvrigError, OSError):
@@ -129,31 +129,13 @@ class WorkspaceEnvironment(ToolEnvironment):
                 return Verdict.of(False, **details | {"reason": "the agent filled the disk"})
             raise
         if self._open and not verdict.success:
-            self._open.require_room()
+            self._open.check_disk_space()
         return verdict
 
-    def _problem_in(self, result: CommandResult) -> str | None:
+    def _limit_message(self, result: CommandResult) -> str | None:
         if result.stopped:
-            limit = (
-                f"{self.command_seconds:g} s" if result.stopped == "time" else f"{MAX_OUTPUT_BYTES:,} bytes of output"
-            )
-            return f"Stopped after {limit}, with all other processes. Files are kept."
+            limits = {"time": f"{self.command_seconds:g} s", "output": f"{MAX_OUTPUT_BYTES:,} bytes of output"}
+            return f"Stopped after {limits[result.stopped]}, with all other processes. Files are kept."
         if result.exit_code == KILLED:
             return f"Killed, most likely for using more than {self._workspace.spec.memory_mb} MB of memory."
         return None
-
-
-def failure_of(result: CommandResult) -> str | None:
-    if result.exit_code == 0:
-        return None
-    how = f"stopped by the {result.stopped} limit" if result.stopped else f"exit code {result.exit_code}"
-    return f"{how}: {result.text[-1500:].strip()}"
-
-
-def must_run(workspace: Workspace, command: str, purpose: str, user: str = "") -> str:
-    """For a bridge's own commands, whose failure is a fault."""
-    result = workspace.run(command, 600, user=user)
-    if failure := failure_of(result):
-        workspace.require_room()
-        raise EnvrigError(f"could not {purpose}: {failure}")
-    return result.text

@@ -9,15 +9,15 @@ from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from envrig.envs.workspaces.disk import Disk
 from envrig.envs.workspaces.workspace import (
     MAX_FILE_BYTES,
     MAX_OUTPUT_BYTES,
     CommandResult,
+    Disk,
     FileTooLargeError,
     Workspace,
     WorkspaceSpec,
-    shell_words,
+    shell_argv,
 )
 from envrig.utils.errors import EnvrigError
 from envrig.utils.identity import data_digest
@@ -43,7 +43,7 @@ class LocalFolder(Workspace):
     ) -> CommandResult:
         # No other variable is handed on, so that a key at least is not in plain sight.
         path = os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", os.defpath)])
-        given = {
+        all_variables = {
             "PATH": path,
             "HOME": self._scratch.name,
             "LANG": "C.UTF-8",
@@ -51,22 +51,24 @@ class LocalFolder(Workspace):
             **(variables or {}),
         }
         self._workdir.mkdir(parents=True, exist_ok=True)
-        for spent in [each for each in self._started if each.has_ended]:
-            self._started.remove(spent)
-            spent.end()
+        for process in [each for each in self._started if each.has_ended]:
+            self._started.remove(process)
+            process.end()
         with tempfile.TemporaryFile() as output:
-            self._started.append(process := ProcessTree(shell_words(command), given, output, folder=self._workdir))
-            deadline, code, flooded = time.monotonic() + seconds, None, False
-            while code is None and not flooded and time.monotonic() < deadline:
+            self._started.append(
+                process := ProcessTree(shell_argv(command), all_variables, output, folder=self._workdir)
+            )
+            deadline, code, too_long = time.monotonic() + seconds, None, False
+            while code is None and not too_long and time.monotonic() < deadline:
                 code = process.wait(0.005)
-                flooded = os.fstat(output.fileno()).st_size > MAX_OUTPUT_BYTES
-            if flooded or code is None:
+                too_long = os.fstat(output.fileno()).st_size > MAX_OUTPUT_BYTES
+            if too_long or code is None:
                 self.end_processes()
             printed = os.pread(output.fileno(), MAX_OUTPUT_BYTES, 0)
         if code != 0:
-            self.require_room()  # its words about a full disk would have found no room either
-        if flooded or code is None:
-            return CommandResult(printed, None, "output" if flooded else "time")
+            self.check_disk_space()  # its message about a full disk could not have been written either
+        if too_long or code is None:
+            return CommandResult(printed, None, "output" if too_long else "time")
         return CommandResult(printed, code if code >= 0 else 128 - code)
 
     def put(self, files: Mapping[str, bytes]) -> None:

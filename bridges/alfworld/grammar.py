@@ -6,12 +6,11 @@ each solution of the query. The first rule whose condition has a solution applie
 
 import re
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 from functools import lru_cache
 
 from pydantic import TypeAdapter
 
-from .facts import Bindings, Fact, Facts
+from .game import Bindings, Fact, Facts, Grammar
 
 _BLOCK = re.compile(r'grammar\s*::\s*"""(.*?)"""', re.DOTALL)
 _ACTION = re.compile(r'action\s+(\w+)\s*\{\s*template\s*::\s*"([^"]*)"\s*;\s*feedback\s*::\s*"([^"]*)"')
@@ -23,16 +22,7 @@ _TERM = re.compile(r"'([^']*)'|(\w+)(?:\.(\w+))?")
 _ARTICLES = {"indefinite": "a", "definite": "the"}
 
 
-@dataclass(frozen=True)
-class Wording:
-    """`rules` maps a name to its alternatives. `commands` and `feedback` map an action's name to a text."""
-
-    rules: dict[str, list[dict[str, str]]]
-    commands: dict[str, str]
-    feedback: dict[str, str]
-
-
-def read_grammar(grammar: str, needed: Iterable[str]) -> Wording:
+def read_grammar(grammar: str, needed: Iterable[str]) -> Grammar:
     """Raises KeyError for one of the `needed` actions, or a rule that is referred to, that the grammar lacks."""
     rules: dict[str, list[dict[str, str]]] = {}
     for block in _BLOCK.findall(grammar):
@@ -43,18 +33,18 @@ def read_grammar(grammar: str, needed: Iterable[str]) -> Wording:
         for rule in _RULE.findall(text):
             if rule not in rules:
                 raise KeyError(rule)
-    return Wording(rules, {name: actions[name][0] for name in feedback}, feedback)
+    return Grammar(rules, {name: actions[name][0] for name in feedback}, feedback)
 
 
-class Narrator:
+class TextRenderer:
     """Expands texts against the facts of a running game."""
 
-    def __init__(self, wording: Wording, names: dict[str, str], facts: Facts) -> None:
-        self._rules = wording.rules
+    def __init__(self, grammar: Grammar, names: dict[str, str], facts: Facts) -> None:
+        self._rules = grammar.rules
         self._names = names
         self._facts = facts
 
-    def say(self, text: str, bindings: Bindings) -> str:
+    def render(self, text: str, bindings: Bindings) -> str:
         # TextWorld's parser drops the blanks that a text starts with.
         return _SYMBOL.sub(lambda symbol: self._expand(symbol, bindings), text.lstrip())
 
@@ -72,7 +62,7 @@ class Narrator:
     def _apply(self, rule: str, bindings: Bindings) -> str:
         for option in self._rules[rule]:
             if next(self._solve(option.get("condition", ""), bindings), None) is not None:
-                return self.say(option["rhs"], bindings)
+                return self.render(option["rhs"], bindings)
         raise KeyError(rule)
 
     def _solve(self, query: str, bindings: Bindings) -> Iterator[Bindings]:
@@ -83,7 +73,7 @@ class Narrator:
 
     def _evaluate(self, expression: str, bindings: Bindings) -> str:
         if "#" in expression:
-            return self.say(expression.rstrip(), bindings)
+            return self.render(expression.rstrip(), bindings)
         return "".join(
             _ARTICLES.get(field) or self._names[bindings[variable]] if variable else literal
             for literal, variable, field in _parse_expression(expression)

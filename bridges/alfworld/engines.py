@@ -1,12 +1,16 @@
-"""The native engine: the rules of ALFWorld's one domain, in plain Python."""
+"""The two engines: the rules of ALFWorld's one domain in plain Python, and TextWorld's PDDL environment."""
 
+import sys
 from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cached_property
 from typing import Any
 
-from .facts import Bindings, Facts
-from .game import Game
-from .wording import Narrator
+from envrig import EnvrigError
+
+from .files import GameFile
+from .game import Bindings, Facts, Game
+from .grammar import TextRenderer
 
 Move = tuple[str, Bindings]  # an action of the domain, and its parameters
 
@@ -40,18 +44,18 @@ class NativeEngine:
         self._game = game
         _, self._agent, _ = game.start.of("atlocation")[0]
         self._appliances = {
-            "cleanobject": ("cleanable", game.rules.washers),
+            "cleanobject": ("cleanable", game.rules.sink_types),
             "heatobject": ("heatable", ("microwavetype",)),
             "coolobject": ("coolable", ("fridgetype",)),
         }
-        self._spelt: dict[tuple[str, ...], str] = {}
-        self._trips: dict[str, dict[str, Move]] = {}
+        self._command_cache: dict[tuple[str, ...], str] = {}
+        self._goto_moves: dict[str, dict[str, Move]] = {}
 
     def reset(self) -> None:
         self._facts = self._game.start.copy()
-        self._narrator = Narrator(self._game.wording, self._game.names, self._facts)
-        self.text = self._narrator.say("#intro#", {})
-        self.won = self._game.goal.met(self._facts)
+        self._renderer = TextRenderer(self._game.grammar, self._game.names, self._facts)
+        self.text = self._renderer.render("#intro#", {})
+        self.won = self._game.goal.is_met(self._facts)
         self._list_moves()
 
     def step(self, command: str) -> None:
@@ -61,12 +65,12 @@ class NativeEngine:
         action, parameters = self._moves[command.strip()]
         if action in _EFFECTS:
             self._apply(action, parameters)
-            self.won = self._game.goal.met(self._facts)
+            self.won = self._game.goal.is_met(self._facts)
             self._list_moves()
-        self.text = self._narrator.say(self._game.wording.feedback[action], parameters)
+        self.text = self._renderer.render(self._game.grammar.feedback[action], parameters)
 
     def state(self) -> dict[str, Any]:
-        return published_state(self._facts, self._game.names)
+        return _visible_state(self._facts, self._game.names)
 
     def _apply(self, action: str, parameters: Bindings) -> None:
         # The grammar can ask for `not_` facts, which TextWorld knows only once an action has deleted the fact.
@@ -82,27 +86,27 @@ class NativeEngine:
 
     def _list_moves(self) -> None:
         [here] = self._facts.objects("atlocation", self._agent)
-        if here not in self._trips:
-            self._trips[here] = {
+        if here not in self._goto_moves:
+            self._goto_moves[here] = {
                 command: ("gotolocation", {"?a": self._agent, "?lstart": here, "?lend": there, "?r": receptacle})
                 for command, receptacle, there in self._destinations
                 if there != here
             }
-        self._moves = self._trips[here] | {self._spell(*move): move for move in self._local_moves(here)}
+        self._moves = self._goto_moves[here] | {self._command_for(*move): move for move in self._local_moves(here)}
         self.commands = sorted(self._moves)
 
     @cached_property
     def _destinations(self) -> list[tuple[str, str, str]]:
         return [
-            (self._spell("gotolocation", {"?lend": there, "?r": receptacle}), receptacle, there)
+            (self._command_for("gotolocation", {"?lend": there, "?r": receptacle}), receptacle, there)
             for _, receptacle, there in self._facts.of("receptacleatlocation")
         ]
 
-    def _spell(self, action: str, parameters: Bindings) -> str:
+    def _command_for(self, action: str, parameters: Bindings) -> str:
         key = (action, *parameters.values())
-        if key not in self._spelt:
-            self._spelt[key] = self._narrator.say(self._game.wording.commands[action], parameters)
-        return self._spelt[key]
+        if key not in self._command_cache:
+            self._command_cache[key] = self._renderer.render(self._game.grammar.commands[action], parameters)
+        return self._command_cache[key]
 
     def _local_moves(self, here: str) -> Iterator[Move]:
         facts, agent, at = self._facts, {"?a": self._agent}, {"?a": self._agent, "?l": here}
@@ -142,7 +146,7 @@ class NativeEngine:
                     yield action, at | {"?o": thing}
 
 
-def published_state(facts: Facts, names: dict[str, str]) -> dict[str, Any]:
+def _visible_state(facts: Facts, names: dict[str, str]) -> dict[str, Any]:
     """What Contracts may read: only things that the agent could have noticed itself."""
     [(_, agent, here)] = facts.of("atlocation")
     return {
@@ -150,3 +154,55 @@ def published_state(facts: Facts, names: dict[str, str]) -> dict[str, Any]:
         "holding": [names[thing] for thing in facts.objects("holds", agent)],
         "opened": sorted(names[receptacle] for _, receptacle in facts.of("opened")),
     }
+
+
+class OfficialEngine:
+    """TextWorld with ALFWorld's names. Keep one and `load` games into it: each maps 34 MB that is never given back."""
+
+    def __init__(self) -> None:
+        try:
+            from alfworld.agents.environment.alfred_tw_env import AlfredDemangler
+            from textworld import EnvInfos
+            from textworld.envs import PddlEnv
+
+            self._env = AlfredDemangler(PddlEnv(EnvInfos(won=True, admissible_commands=True)))
+        except ImportError as error:
+            raise EnvrigError(
+                f"the official engine is not installed ({error}). Run pip install -e '.[alfworld]' in envrig's "
+                "folder, which needs a C++ compiler, or set env.engine to native."
+            ) from error
+        self._loaded: GameFile | None = None
+
+    def load(self, file: GameFile) -> None:
+        if file != self._loaded:
+            self._loaded = None
+            with _preserving_argv_and_stdout():
+                self._env.load(file.sections)
+            self._loaded = file
+
+    def reset(self) -> None:
+        with _preserving_argv_and_stdout():
+            self._set_state(self._env.reset())
+
+    def step(self, command: str) -> None:
+        self._set_state(self._env.step(command)[0])
+
+    def state(self) -> dict[str, Any]:
+        facts = Facts((fact.name, *fact.names) for fact in self._state["_facts"])
+        return _visible_state(facts, {key: info.name for key, info in self._state["_entity_infos"].items()})
+
+    def _set_state(self, state: Any) -> None:
+        self._state = state
+        self.text: str = state.feedback
+        self.commands: list[str] = state["admissible_commands"]
+        self.won = bool(state["won"])
+
+
+@contextmanager
+def _preserving_argv_and_stdout() -> Iterator[None]:
+    """The planner's translator overwrites both."""
+    kept = sys.argv, sys.stdout
+    try:
+        yield
+    finally:
+        sys.argv, sys.stdout = kept
