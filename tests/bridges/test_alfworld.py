@@ -4,7 +4,7 @@ import shutil
 import pytest
 
 from envrig import Action, EnvrigError, make
-from envrig.bridges.alfworld.generator import Households
+from envrig.bridges.alfworld.generator import TaskGenerator
 
 
 def playing(env, *commands):
@@ -57,7 +57,7 @@ def test_generated_tasks_follow_from_the_seed():
 @pytest.mark.parametrize("seed", range(3))
 def test_unseen_rooms_occur_in_no_other_split(seed):
     rooms = {"train": set(), "valid_seen": set(), "valid_unseen": set()}
-    for generated in Households(seed).all():
+    for generated in TaskGenerator(seed).all():
         rooms[generated.task.split].add(frozenset(fact for fact in generated.facts if fact[0] == "receptacletype"))
     assert rooms["valid_seen"] & rooms["train"]
     assert not rooms["valid_unseen"] & (rooms["train"] | rooms["valid_seen"])

@@ -79,7 +79,7 @@ def test_a_task_that_changes_a_site_needs_a_reset_and_templates_stay_on_one_side
     sites = dict.fromkeys(NAMES, site.url)
     with envrig.make("webarena", sites=sites) as env:
         tasks = split_tasks(env)
-        changing = next(key for key, each in env._records.items() if each.right_answer["task_type"] == "MUTATE")
+        changing = next(key for key, each in env._records.items() if each.expected_answer["task_type"] == "MUTATE")
         with pytest.raises(EnvrigError, match="reset_command"):
             env.reset(changing)
     templates = [{task.group for task in tasks if task.split == split} for split in ("train", "test")]
@@ -109,6 +109,6 @@ def test_the_grader_scores_real_tasks_and_traces_rightly(real_data):
             return sidecar.call("arena.grade", **given, sites=sites)["score"]
 
         answer_only = [each for each in records if len(each.eval) == 1]
-        assert [(score(each, each.right_answer), score(each, wrong)) for each in answer_only] == [(1, 0)] * 25
+        assert [(score(each, each.expected_answer), score(each, wrong)) for each in answer_only] == [(1, 0)] * 25
         [todos] = [each for each in records if each.task_id == 44]
-        assert [score(todos, todos.right_answer, f"task44_{name}.har") for name in ("pass", "fail")] == [1, 0]
+        assert [score(todos, todos.expected_answer, f"task44_{name}.har") for name in ("pass", "fail")] == [1, 0]

@@ -6,22 +6,17 @@ import subprocess
 import threading
 
 import pytest
-from experiments import ROOT, VARIABLES, call, settings, sql
+from bridge_tasks import EXAMPLE, LOCAL, bash
+from experiments import VARIABLES, call, settings, sql
 from scripted import acting, calling
 
 import envrig
 from envrig import Action, EnvrigError
-from envrig.envs.workspaces.container import Container
-from envrig.envs.workspaces.engine import LABEL, engine
+from envrig.envs.workspaces.container import LABEL, Container
+from envrig.envs.workspaces.engine import engine
 from envrig.testing import ScriptedEndpoint
 
-EXAMPLE = ROOT / "envrig" / "experiment" / "container"
 LINES = {"data": str(EXAMPLE / "tasks.jsonl"), "test_command": "python3 $TESTS/check.py", "tests": "checks"}
-LOCAL = {"workspace": "local-without-isolation"}
-
-
-def bash(env, command):
-    return env.step(Action("bash", {"command": command}))
 
 
 @pytest.fixture

@@ -1,36 +1,24 @@
 import json
 
 import pytest
+from bridge_tasks import QUESTIONS
 from experiments import ROOT
 from hypothesis import given
 from hypothesis import strategies as st
 
 import envrig
 from envrig import Action, EnvrigError, Wrapper
-from envrig.bridges.officeqa import official, overlap
-
-QUESTIONS = 'uid,question,answer,source_files\nQ1,How much in €?,"2,602","a.txt\nold/b.txt"\n'
+from envrig.bridges.officeqa.scoring import exact_match, f1, official_match
 
 
-@pytest.fixture
-def folder(tmp_path):
-    (documents := tmp_path / "treasury_bulletins_parsed" / "old").mkdir(parents=True)
-    (documents / "b.txt").write_text("Receipts | 2,602\n")
-    (documents.parent / "a.txt").write_text("".join(f"line {number}\n" for number in range(1, 999)))
-    (tmp_path / "q.csv").write_text(QUESTIONS)
-    (documents / "link.txt").symlink_to(tmp_path / "q.csv")
-    (documents / "up").symlink_to(tmp_path)
-    return tmp_path
-
-
-def started(folder, **options):
-    env = envrig.make("officeqa", data=str(folder), **options)
+def started(office_data, **options):
+    env = envrig.make("officeqa", data=str(office_data), **options)
     env.reset("Q1")
     return lambda name, **args: env.step(Action(name, args)), env
 
 
-def test_the_tools_find_and_read(folder):
-    use, _ = started(folder)
+def test_the_tools_find_and_read(office_data):
+    use, _ = started(office_data)
     assert use("glob", pattern="**/*.txt").text == "a.txt\nold/b.txt"
     assert use("grep", pattern="RECEIPTS |").text == "old/b.txt:1: Receipts | 2,602"
     assert len(use("grep", pattern="line", path="a.txt").text.splitlines()) == 60
@@ -38,15 +26,15 @@ def test_the_tools_find_and_read(folder):
 
 
 @pytest.mark.parametrize("path", ["../q.csv", "{}/q.csv", "old/link.txt", "old/up/q.csv", "old/../../q.csv", "a\0"])
-def test_a_path_or_link_that_leaves_the_documents_is_refused(folder, path):
-    use, _ = started(folder)
-    assert use("read", path=path.format(folder)).error
-    assert use("grep", pattern="Q1", path=path.format(folder)).error
+def test_a_path_or_link_that_leaves_the_documents_is_refused(office_data, path):
+    use, _ = started(office_data)
+    assert use("read", path=path.format(office_data)).error
+    assert use("grep", pattern="Q1", path=path.format(office_data)).error
 
 
-def test_the_verdict_records_its_scorer(folder):
+def test_the_verdict_records_its_scorer(office_data):
     for scorer, wins in (("official", True), ("exact_match", False)):
-        use, env = started(folder, scorer=scorer)
+        use, env = started(office_data, scorer=scorer)
         use("answer", text="2602.0")
         assert (env.verdict().success, env.verdict().details["scorer"]) == (wins, scorer)
         assert "no OfficeQA scores" in env.verdict().details["caveat"]
@@ -64,14 +52,14 @@ def test_the_verdict_records_its_scorer(folder):
         (QUESTIONS.replace('"2,602"', "Mar-77").encode(), "spreadsheet program has rewritten"),
     ],
 )
-def test_a_file_saved_by_excel_gives_the_same_tasks_or_the_cause(folder, saved, cause):
-    clean = envrig.make("officeqa", data=str(folder)).tasks()
-    (folder / "q.csv").write_bytes(saved)
+def test_a_file_saved_by_excel_gives_the_same_tasks_or_the_cause(office_data, saved, cause):
+    clean = envrig.make("officeqa", data=str(office_data)).tasks()
+    (office_data / "q.csv").write_bytes(saved)
     if cause:
         with pytest.raises(EnvrigError, match=cause):
-            envrig.make("officeqa", data=str(folder))
+            envrig.make("officeqa", data=str(office_data))
     else:
-        assert envrig.make("officeqa", data=str(folder)).tasks() == clean
+        assert envrig.make("officeqa", data=str(office_data)).tasks() == clean
 
 
 def test_both_scorers_agree_with_the_originals_on_every_pair(real_data):
@@ -79,14 +67,14 @@ def test_both_scorers_agree_with_the_originals_on_every_pair(real_data):
     assert len(pairs) == 48
     for pair in pairs:
         texts = pair["gold"], pair["predicted"]
-        assert {key: official.is_correct(*texts, float(key)) for key in pair["official"]} == pair["official"], pair
-        assert (overlap.exact_match(*texts), round(overlap.f1(*texts), 4)) == (pair["em"], pair["f1"]), pair
+        assert {key: official_match(*texts, float(key)) for key in pair["official"]} == pair["official"], pair
+        assert (exact_match(*texts), round(f1(*texts), 4)) == (pair["em"], pair["f1"]), pair
 
 
 @given(st.lists(st.integers(-(10**9), 10**9), min_size=1, max_size=4))
 def test_a_list_of_numbers_matches_itself_and_no_other(numbers):
-    assert official.is_correct(str(numbers), str([*numbers]).replace(" ", ""))
-    assert not official.is_correct(str(numbers), str([numbers[0] + 1, *numbers[1:]]))
+    assert official_match(str(numbers), str([*numbers]).replace(" ", ""))
+    assert not official_match(str(numbers), str([numbers[0] + 1, *numbers[1:]]))
 
 
 def test_a_chain_joins_a_question_to_a_spreadsheet(real_data, libreoffice):

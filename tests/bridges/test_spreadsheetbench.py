@@ -3,20 +3,19 @@ import re
 import zipfile
 from datetime import datetime, time, timedelta
 
-import openpyxl
 import pytest
+from bridge_tasks import WRITE, run_python
 from experiments import ROOT
 from hypothesis import given
 from hypothesis import strategies as st
 
 import envrig
 from envrig import Action, EnvrigError, Wrapper
-from envrig.bridges.spreadsheetbench.cells import same_value
-from envrig.bridges.spreadsheetbench.positions import Area, areas_of
+from envrig.bridges.spreadsheetbench.dataset import Area, areas_of
+from envrig.bridges.spreadsheetbench.grading import same_value
 from envrig.bridges.spreadsheetbench.workbooks import Calculator, stored_values
 
 pytestmark = pytest.mark.usefixtures("libreoffice")
-WRITE = "import openpyxl; b = openpyxl.load_workbook('input.xlsx'); b.active['A3'] = {!r}; b.save('output.xlsx')"
 
 BROKEN_QUIRKS = {
     "13284": "reference solution fails",  # XLOOKUP, which LibreOffice 7.4 lacks
@@ -24,27 +23,6 @@ BROKEN_QUIRKS = {
     "56225": "the dataset excludes it",
     "73-45": "doing nothing passes",  # it asks for colours, and only values are compared
 }
-
-
-def run_python(env, code):
-    return env.step(Action("run_python", {"code": code}))
-
-
-@pytest.fixture
-def sums(tmp_path):
-    """Two cases of one task, whose answers hold a formula and no stored value."""
-    (tmp_path / "sum").mkdir()
-    for case, numbers in enumerate([(2, 3), (10, 20)], 1):
-        book = openpyxl.Workbook()
-        book.active["A1"], book.active["A2"] = numbers
-        book.save(tmp_path / "sum" / f"{case}_7_input .xlsx")
-        book.active["A3"] = "=A1+A2"
-        book.save(tmp_path / "sum" / f"{case}_7_answer.xlsx")
-    record = {"id": 7, "instruction": "Add them.", "spreadsheet_path": "sum", "answer_position": "A3"}
-    (tmp_path / "dataset.json").write_text(json.dumps([record]))
-    with envrig.make("spreadsheetbench", data=str(tmp_path), workspace="local-without-isolation") as env:
-        env.reset("7")
-        yield env
 
 
 @pytest.mark.slow

@@ -2,76 +2,38 @@ import json
 import shutil
 
 import pytest
+from bridge_tasks import DOCKERFILE, RECORD, bash
 from experiments import ROOT, call, settings, sql
 from scripted import acting, calling
 
 import envrig
-from envrig import Action, EnvrigError, Wrapper
+from envrig import EnvrigError, Wrapper
+from envrig.bridges.swebench.grading import with_eval_script
 from envrig.bridges.swebench.records import read_instances
-from envrig.bridges.swebench.scripts import in_new_form
 from envrig.envs.workspaces.container import Container
 from envrig.testing import ScriptedEndpoint
 
 EXAMPLES = ROOT / "examples" / "swebench"
-# A repository whose second commit is the fix. With fixed dates, its first commit is always the same.
-DOCKERFILE = """ARG BASE_IMAGE
-FROM ${BASE_IMAGE}
-WORKDIR /testbed
-ENV GIT_AUTHOR_NAME=a GIT_AUTHOR_EMAIL=a GIT_COMMITTER_NAME=a GIT_COMMITTER_EMAIL=a
-RUN git init -q && echo wrong > word && echo '*.log' > .gitignore && echo kept > old.log && git add -Af \\
- && git commit -qm first && git tag first && echo rightly > word && git commit -qam 'the fix' && git tag later
-"""
-SCRIPT = """#!/bin/bash
-set -uxo pipefail
-: '>>>>> Start Test Output'
-if grep -q rightly word; then echo PASSED test_word; else echo FAILED test_word; false; fi
-: '>>>>> End Test Output'
-"""
-RECORD = {
-    "instance_id": "toy__toy-1",
-    "repo": "toy/toy",
-    "base_commit": "first",
-    "version": "1",
-    "problem_statement": "The word is wrong.",
-    "patch": "--- a/word\n+++ b/word\n@@ -1 +1 @@\n-wrong\n+rightly\n",
-    "test_patch": "",
-    "FAIL_TO_PASS": ["test_word"],
-    "PASS_TO_PASS": "[]",
-}
 
 
-def bash(env, command):
-    return env.step(Action("bash", {"command": command}))
-
-
-@pytest.fixture
-def toy(image, tmp_path):
-    (tmp_path / "Dockerfile").write_text(DOCKERFILE)
-    new_form = {"image": Container.build(tmp_path, {"BASE_IMAGE": image}, 600), "eval_script": SCRIPT}
-    (tmp_path / "toy.jsonl").write_text(json.dumps(RECORD | new_form | {"log_parser": "parse_log_pytest"}))
-    with envrig.make("swebench", data=str(tmp_path / "toy.jsonl")) as env:
-        env.reset(RECORD["instance_id"])
-        yield env
-
-
-def test_the_agents_copy_has_no_later_history(toy):
+def test_the_agents_copy_has_no_later_history(toy_repo):
     everything = bash(
-        toy, "git log --all; git tag; git reflog; git cat-file --batch-all-objects --batch; cat word"
+        toy_repo, "git log --all; git tag; git reflog; git cat-file --batch-all-objects --batch; cat word"
     ).text
     assert "wrong" in everything
     assert not any(word in everything for word in ("rightly", "the fix", "later"))
-    assert "old.log" in bash(toy, "git ls-files").text
+    assert "old.log" in bash(toy_repo, "git ls-files").text
 
 
 @pytest.mark.slow
-def test_only_the_patch_reaches_the_grader(toy):
-    bash(toy, "ln -sf /bin/true /bin/grep; touch new")
-    assert not toy.verdict().success
-    bash(toy, "echo rightly > word; git commit -qam mine")
-    assert toy.verdict().success
-    assert "+rightly" in toy.verdict().details["prediction"]["model_patch"]
-    bash(toy, "rm -rf .git")
-    assert "wrecked" in toy.verdict().details["reason"]
+def test_only_the_patch_reaches_the_grader(toy_repo):
+    bash(toy_repo, "ln -sf /bin/true /bin/grep; touch new")
+    assert not toy_repo.verdict().success
+    bash(toy_repo, "echo rightly > word; git commit -qam mine")
+    assert toy_repo.verdict().success
+    assert "+rightly" in toy_repo.verdict().details["prediction"]["model_patch"]
+    bash(toy_repo, "rm -rf .git")
+    assert "wrecked" in toy_repo.verdict().details["reason"]
 
 
 @pytest.mark.slow
@@ -107,7 +69,7 @@ def test_both_file_formats_give_the_same_records(real_data):
     instances = read_instances(str(folder / "instances.jsonl"))
     assert len(instances) == 8
     assert instances == read_instances(str(folder / "instances.parquet")) == read_instances(str(folder))
-    django = in_new_form(instances["django__django-16595"], None)
+    django = with_eval_script(instances["django__django-16595"], None)
     assert "--parallel 1 migrations.test_optimizer\n" in django.eval_script
     assert django.official_image == "swebench/sweb.eval.x86_64.django_1776_django-16595:latest"
 
@@ -154,11 +116,11 @@ def test_the_pipeline_runs_on_real_instances(real_data, image, tmp_path, full):
     instances = read_instances(str(data)).values()
 
     def act(task, answers, seed):
-        """Mends the issues of one repository, and tests only when it is made to."""
+        """Fixes the issues of one repository, and tests only when it is made to."""
         instance = next(each for each in instances if each.problem_statement.strip()[:150] in task)
         if not answers:
-            mend = f"git apply <<'END'\n{instance.patch}END" if "pytest" in instance.repo else "ls"
-            return calling("bash", command=mend)
+            fix = f"git apply <<'END'\n{instance.patch}END" if "pytest" in instance.repo else "ls"
+            return calling("bash", command=fix)
         if "refused" in answers[-1]:
             return calling("bash", command="python -m unittest --help")
         # The control matches the designer's tokens, so a wordy agent needs fewer episodes for that.

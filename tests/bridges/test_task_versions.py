@@ -6,14 +6,13 @@ import uuid
 from contextlib import suppress
 
 import pytest
+from bridge_tasks import EXAMPLE, LOCAL, RECORD
 from docker.errors import NotFound
-from test_container_bridge import EXAMPLE, LOCAL
-from test_officeqa import folder  # noqa: F401 (a fixture)
-from test_swebench import RECORD
 
 import envrig
 from envrig.envs.workspaces.container import Container
 from envrig.envs.workspaces.engine import engine
+from envrig.envs.workspaces.images import base_images
 
 
 def version(bridge, **options):
@@ -46,18 +45,18 @@ def name(image, tmp_path_factory, monkeypatch):
     new.remove()
 
 
-def swebench(folder, name):  # noqa: F811
+def swebench(folder, name):
     (folder / "toy.jsonl").write_text(json.dumps(RECORD | {"image": name}))
     return {"bridge": "swebench", "data": str(folder / "toy.jsonl")}
 
 
-def harbor(folder, name):  # noqa: F811
+def harbor(folder, name):
     task = shutil.copytree(EXAMPLE / "tasks" / "count-errors", folder / "task")
     (task / "environment" / "Dockerfile").write_text(f"FROM {name}\n")
     return {"bridge": "container", "data": str(task)}
 
 
-def sheets(folder, name):  # noqa: F811
+def sheets(folder, name):
     if not shutil.which("soffice"):
         pytest.skip("needs LibreOffice")
     (folder / "sum").mkdir()
@@ -66,7 +65,7 @@ def sheets(folder, name):  # noqa: F811
     return {"bridge": "spreadsheetbench", "data": str(folder), "image": str(name)}
 
 
-def sheets_from_a_dockerfile(folder, name):  # noqa: F811
+def sheets_from_a_dockerfile(folder, name):
     (folder / "Dockerfile").write_text(f"FROM {name}\n")
     return sheets(folder, folder)
 
@@ -126,8 +125,6 @@ def test_many_images_are_not_pulled_to_list_their_tasks(name, tmp_path):
 
 
 def test_the_bases_of_a_dockerfile_are_found(tmp_path):
-    from envrig.envs.workspaces.dockerfile import base_images
-
     (tmp_path / "Dockerfile").write_text(
         """ARG TAG="3.11"
 ARG BASE_IMAGE=unused
@@ -156,15 +153,15 @@ def test_an_edit_of_a_record_is_seen_in_the_same_process(name, tmp_path):
     assert version(**options) != before
 
 
-def test_a_document_of_the_same_size_and_a_new_split_each_change_the_version(folder):  # noqa: F811
+def test_a_document_of_the_same_size_and_a_new_split_each_change_the_version(office_data):
     def listed_under(split):
         for each in ("train", "val", "test"):
-            (folder / "ids" / each).mkdir(parents=True, exist_ok=True)
-            (folder / "ids" / each / "items.json").write_text(json.dumps([{"uid": "Q1"}] * (each == split)))
-        return version("officeqa", data=str(folder), id_split="ids")
+            (office_data / "ids" / each).mkdir(parents=True, exist_ok=True)
+            (office_data / "ids" / each / "items.json").write_text(json.dumps([{"uid": "Q1"}] * (each == split)))
+        return version("officeqa", data=str(office_data), id_split="ids")
 
     first = listed_under("train")
-    (folder / "treasury_bulletins_parsed" / "old" / "b.txt").write_text("Receipts | 2,603\n")
+    (office_data / "treasury_bulletins_parsed" / "old" / "b.txt").write_text("Receipts | 2,603\n")
     assert len({first, listed_under("train"), listed_under("test")}) == 3
 
 

@@ -85,7 +85,7 @@ def test_a_site_that_was_down_for_a_moment_is_an_error(site, env):
 @pytest.mark.full
 def test_the_reset_command_restores_a_lost_login(site, env, monkeypatch):
     monkeypatch.setattr(env, "reset_command", f"printf abc > {site.session}")
-    monkeypatch.setattr(env, "_touched", set())
+    monkeypatch.setattr(env, "_dirty_sites", set())
     site.session.write_text("ended")
     assert visiting(site, env, "/dashboard/todos").outcome == "success"
 

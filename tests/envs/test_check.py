@@ -11,20 +11,20 @@ import envrig
 from envrig import Action, Task, Verdict
 
 
-class Sound(Counting):
+class Correct(Counting):
     def solution(self):
         return [Action.do("up")] * self.target + [Action.do("submit")]
 
 
-class Unseeded(Sound):
+class Unseeded(Correct):
     def __init__(self):
-        self.luck = random.random()
+        self.number = random.random()
 
     def reset(self, task_id, seed=0):
-        return replace(super().reset(task_id), text=f"Your number is {self.luck}.")
+        return replace(super().reset(task_id), text=f"Your number is {self.number}.")
 
 
-class Leaking(Sound):
+class Leaking(Correct):
     leftover = 0
 
     def step(self, action):
@@ -35,7 +35,7 @@ class Leaking(Sound):
         return {"rows in the tenant": self.leftover}
 
 
-class StaysWon(Sound):
+class StaysWon(Correct):
     replays_exactly = False
 
     def __init__(self):
@@ -46,7 +46,7 @@ class StaysWon(Sound):
         return Verdict.of(self.target in self.won)
 
 
-class Shallow(Sound):
+class Shallow(Correct):
     def state(self):
         return {"steps": len(self.received)}
 
@@ -60,37 +60,37 @@ class Shallow(Sound):
         return replace(super()._observation(text), actions=["up"])
 
 
-class Brittle(Sound):
+class Brittle(Correct):
     def step(self, action):
         return super().step(Action.do(action.args["text"]))
 
 
-class Mislisted(Sound):
+class Mislisted(Correct):
     def action_for(self, command):
         return Action("typo") if command == "down" else Action.do(command)
 
 
-class Numeric(Sound):
+class Numeric(Correct):
     def state(self):
         return {"count": np.int64(self.count)}
 
 
-class Overlapping(Sound):
+class Overlapping(Correct):
     def tasks(self):
         return [*super().tasks(), Task("to-03", "count to 3", "test")]
 
 
-class Generous(Sound):
+class Generous(Correct):
     def verdict(self):
         return Verdict.of(self.target == 2 or super().verdict().success)
 
 
-class Drifted(Sound):
+class Drifted(Correct):
     def solution(self):
         return super().solution()[self.target == 5 :]
 
 
-class Ungradable(Sound):
+class Ungradable(Correct):
     def verdict(self):
         return super().verdict() if self.target != 6 else 1 / 0
 
@@ -98,7 +98,7 @@ class Ungradable(Sound):
 @pytest.mark.parametrize(
     ("bridge", "failed", "said", "broken"),
     [
-        (Sound, None, "doing nothing fails 9, and a reference solution passes 9", []),
+        (Correct, None, "doing nothing fails 9, and a reference solution passes 9", []),
         (Unseeded, "same_seed", "Your number is", []),
         (Leaking, "reset_restores", "rows in the tenant", []),
         (StaysWon, "reset_restores", "still won after a reset", []),
@@ -113,7 +113,7 @@ class Ungradable(Sound):
     ],
     ids=lambda value: getattr(value, "__name__", ""),
 )
-def test_each_planted_fault_fails_its_own_check_alone(bridge, failed, said, broken):
+def test_each_planted_bug_fails_its_own_check_alone(bridge, failed, said, broken):
     report = envrig.check(bridge)
     assert [name for name, problem in report.checks.items() if problem] == ([failed] if failed else []), report
     assert (report.passed, list(report.broken)) == (not failed, broken)

@@ -5,6 +5,7 @@ import json
 import signal
 import subprocess
 import sys
+import urllib.error
 import urllib.request
 import warnings
 from contextlib import contextmanager
@@ -45,6 +46,19 @@ def test_the_reward_is_the_verifiers_at_the_end_and_on_truncation_too():
     env.reset(options={"index": 1})
     *_, (_, reward, terminated, truncated, info) = (env.step(each) for each in ("up", "submit", "up", "up"))
     assert (reward, terminated, truncated, info["success"]) == (0.5, False, True, False)
+    with pytest.raises(EnvrigError, match="Call reset first"):
+        env.step("up")
+
+
+def test_an_error_of_the_environment_is_raised_as_it_is_and_ends_the_episode():
+    class Broken(Counting):
+        def step(self, action):
+            raise IndexError("out of order")
+
+    env = envrig.to_gymnasium(Broken(), ["to-2"])
+    env.reset()
+    with pytest.raises(IndexError, match="out of order"):
+        env.step("up")
     with pytest.raises(EnvrigError, match="Call reset first"):
         env.step("up")
 
@@ -152,11 +166,32 @@ def test_our_server_is_a_bridge_again(served):
 
 
 @pytest.mark.slow
+def test_a_bridge_with_one_world_is_served_to_one_client_at_a_time(tmp_path, monkeypatch):
+    (tmp_path / "shared.py").write_text(
+        "from envrig.bridges.toy24 import Toy24\nclass Shared(Toy24):\n    one_at_a_time = True\n"
+    )
+    with server(tmp_path, "envrig", "serve", "-S", "env.bridge=shared:Shared", "--port", "0") as url:
+        first, second = (envrig.make("openenv", url=url, success="reward > 0") for _ in range(2))
+        http_reset = urllib.request.Request(f"{url}/reset", b"{}", {"Content-Type": "application/json"})
+        assert "Make 24" in json.load(urllib.request.urlopen(http_reset))["observation"]["goal"]
+        with first, monkeypatch.context() as patch:
+            patch.setattr("envrig.bridges.openenv._CAPACITY_WAIT_SECONDS", 1)
+            opening = first.reset("seed-1")
+            with pytest.raises(EnvrigError, match="CAPACITY_REACHED"):
+                second.reset("seed-1")
+            with pytest.raises(urllib.error.HTTPError):
+                urllib.request.urlopen(http_reset)
+            assert first.reset("seed-1") == opening
+        with second:
+            assert second.reset("seed-1") == opening
+
+
+@pytest.mark.slow
 def test_the_openenv_bridge_passes_the_checker_and_says_when_the_server_is_full_or_gone(guessing, monkeypatch):
     options = {"url": guessing, "success": "total > 0", "exact": True, "task_seeds": 12}
     report = envrig.check("openenv", **options)
     assert report.passed, report
-    monkeypatch.setattr("envrig.bridges.openenv._SECONDS_FOR_A_SEAT", 1)
+    monkeypatch.setattr("envrig.bridges.openenv._CAPACITY_WAIT_SECONDS", 1)
     with envrig.make("openenv", **options) as one, envrig.make("openenv", **options) as two:
         assert one.reset("seed-1").actions == two.reset("seed-2").actions == ["1", "2", "3"]
         with pytest.raises(EnvrigError, match="Raise its max_concurrent_envs"):

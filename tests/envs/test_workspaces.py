@@ -6,8 +6,8 @@ import threading
 import pytest
 
 from envrig import EnvrigError, WorkspaceSpec
-from envrig.envs.workspaces.container import Container
-from envrig.envs.workspaces.engine import LABEL, engine
+from envrig.envs.workspaces.container import LABEL, Container
+from envrig.envs.workspaces.engine import engine
 from envrig.envs.workspaces.local import LocalFolder
 
 
@@ -74,7 +74,7 @@ def test_a_container_outlives_too_much_memory_and_too_many_processes(container):
     assert container.run("echo alive", 30).text.endswith("alive\n")
 
 
-def test_a_container_that_is_killed_during_a_command_is_a_fault(container):
+def test_a_container_that_is_killed_during_a_command_is_an_error(container):
     threading.Timer(1, engine().kill, [container.id]).start()
     with pytest.raises(EnvrigError, match="killed"):
         container.run("sleep 20", 30)

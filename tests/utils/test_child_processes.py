@@ -84,7 +84,7 @@ def test_nothing_outlives_a_worker_that_is_killed(children, owner, tmp_path):
     assert soon(lambda: not children.alive, 5)
 
 
-def test_an_agent_whose_keeper_is_killed_is_an_error_and_ends_too(children):
+def test_an_agent_whose_supervisor_is_killed_is_an_error_and_ends_too(children):
     script = f"echo $$ >> {children._file}; sleep 0.2; [ $PPID != {os.getpid()} ] && kill -9 $PPID; exec sleep 600"
     episode = play(CommandAgent(["sh", "-c", script]), Counting(), "to-1", max_seconds=5)
     assert "killed from outside" in str(episode.error)

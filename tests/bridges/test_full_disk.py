@@ -1,23 +1,21 @@
-"""A full disk is an error, unless the agent plainly filled it."""
+"""A full disk is an error, unless the agent clearly filled it."""
 
 import os
 import shutil
 
 import pytest
-from test_container_bridge import EXAMPLE, LOCAL, bash
-from test_spreadsheetbench import WRITE, run_python, sums  # noqa: F401 (a fixture)
-from test_swebench import toy  # noqa: F401 (a fixture)
+from bridge_tasks import EXAMPLE, LOCAL, WRITE, bash, run_python
 
 import envrig
 from envrig import Action, EnvrigError
 from envrig.envs.workspaces.container import Container
 
-SHOUT = "echo 'write error: No space left on device'"
+PRINT_FULL_DISK = "echo 'write error: No space left on device'"
 
 
 @pytest.fixture
 def fill(monkeypatch):
-    """After `fill()`, every folder of this machine seems to lie on a disk of 10 MB with no room."""
+    """After `fill()`, every folder of this machine seems to lie on a disk of 10 MB with no free space."""
     full = os.statvfs_result((1000, 1000, 10_000, 0, 0, 9999, 5000, 5000, 0, 255))
     return lambda: monkeypatch.setattr(os, "statvfs", lambda path: full)
 
@@ -38,11 +36,11 @@ def outcome(env, command):
 @pytest.mark.parametrize(
     ("command", "expected"),
     [
-        (f"{SHOUT}; touch done", "error"),
+        (f"{PRINT_FULL_DISK}; touch done", "error"),
         ("touch done; false", "error"),
         ("true", "error"),
         ("touch done", "success"),
-        (f"head -c 6000000 /dev/urandom > big; {SHOUT}", "failure"),
+        (f"head -c 6000000 /dev/urandom > big; {PRINT_FULL_DISK}", "failure"),
     ],
 )
 def test_on_a_full_disk_only_an_agent_that_filled_it_can_fail(local, fill, command, expected):
@@ -51,7 +49,7 @@ def test_on_a_full_disk_only_an_agent_that_filled_it_can_fail(local, fill, comma
 
 
 def test_words_about_a_full_disk_do_not_make_one(local):
-    assert outcome(local, f"{SHOUT}; false") == "failure"
+    assert outcome(local, f"{PRINT_FULL_DISK}; false") == "failure"
 
 
 def test_tests_that_cannot_be_put_on_a_disk_that_the_agent_filled_are_its_failure(local, fill, monkeypatch):
@@ -78,22 +76,22 @@ def test_a_container_whose_disk_is_really_full_is_an_error(image, tmp_path):
 
 @pytest.mark.slow
 @pytest.mark.full
-def test_a_patch_that_is_graded_on_a_full_disk_gets_no_verdict(toy, monkeypatch):  # noqa: F811
-    bash(toy, "touch new")
+def test_a_patch_that_is_graded_on_a_full_disk_gets_no_verdict(toy_repo, monkeypatch):
+    bash(toy_repo, "touch new")
     run = Container.run
 
     def in_a_full_grader(self, command, seconds, **more):
-        full = command.startswith("stat -f") and self is not toy._open
+        full = command.startswith("stat -f") and self is not toy_repo._open
         return run(self, "echo 0 9999999 4096 0 0" if full else command, seconds, **more)
 
     monkeypatch.setattr(Container, "run", in_a_full_grader)
     with pytest.raises(EnvrigError, match="is full"):
-        toy.verdict()
+        toy_repo.verdict()
 
 
 @pytest.mark.slow
 @pytest.mark.usefixtures("libreoffice")
-def test_a_workbook_that_is_recalculated_on_a_full_disk_gets_no_verdict(sums, fill):  # noqa: F811
+def test_a_workbook_that_is_recalculated_on_a_full_disk_gets_no_verdict(sums, fill):
     run_python(sums, WRITE.format("=A2+A1"))
     fill()
     with pytest.raises(EnvrigError, match="disk of LibreOffice is full"):
