@@ -23,7 +23,7 @@ from envrig.method.evaluate import evaluate_arms
 from envrig.method.mine import mine_skills
 from envrig.method.miner.offline.miner import OfflineMiner
 from envrig.method.miner.offline.procedures import procedure_skills
-from envrig.method.miner.offline.shrinking import shrink
+from envrig.method.miner.offline.replays import shrink
 from envrig.method.protocols import Attempt, Brief, Cluster
 from envrig.method.retrieval import skills_by_task
 from envrig.method.roles import Role
@@ -222,7 +222,7 @@ def test_ground_prepared_early_is_no_key_step():
     assert [skill.title for skill in miner.distil(notes) if skill.kind == "procedure"] == ["Take, then move"]
 
 
-def test_a_fluke_is_outvoted():
+def test_a_chance_win_is_outvoted():
     class Stamped(OneDeed):
         def reset(self, task_id, seed=0):
             opening = super().reset(task_id, seed)
@@ -230,9 +230,9 @@ def test_a_fluke_is_outvoted():
             return opening
 
     miner = OfflineMiner()
-    sound = miner.study(None, [episode(*FETCH, *STAMP, *DELIVER)], Replayer(OneDeed(), 99), None)
-    fluke = miner.study(None, [play(Scripted(*FETCH, *DELIVER), Stamped(), "deed")], Replayer(Stamped(), 99), None)
-    [procedure] = procedure_skills([each.lesson.win for each in (fluke, sound, sound)], set())
+    usual = miner.study(None, [episode(*FETCH, *STAMP, *DELIVER)], Replayer(OneDeed(), 99), None)
+    by_chance = miner.study(None, [play(Scripted(*FETCH, *DELIVER), Stamped(), "deed")], Replayer(Stamped(), 99), None)
+    [procedure] = procedure_skills([each.demo.win for each in (by_chance, usual, usual)], set())
     assert procedure.title == "Fetch, then stamp, then file"
     assert procedure.when == "get the certified something to the something"
 

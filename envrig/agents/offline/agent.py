@@ -1,14 +1,13 @@
 """The offline agent: it follows the procedures among its skills, and then its habits, or else explores."""
 
 import random
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Protocol
 
-from envrig.agents.offline.commands import Command, parse
-from envrig.agents.offline.exploring import Explorer
-from envrig.agents.offline.following import Follower
-from envrig.agents.offline.knowledge import HABITS, PROCEDURE, WHEREABOUTS, Habits, Procedure, Whereabouts
-from envrig.agents.offline.plans import plans_for
-from envrig.agents.offline.searching import Searcher
+from envrig.agents.offline.commands import Command, Move, parse
+from envrig.agents.offline.explorer import Explorer
+from envrig.agents.offline.habits import HABITS, HabitFollower, Habits
+from envrig.agents.offline.procedures import PROCEDURE, WHEREABOUTS, Procedure, ProcedureFollower, Whereabouts
 from envrig.core import Session
 from envrig.utils.errors import EnvrigError
 
@@ -17,64 +16,51 @@ class OfflineAgent:
     """Plays any text environment that lists its actions. It is no language model."""
 
     def play(self, session: Session) -> None:
-        rng = random.Random(session.seed)
-        attempt = _Attempt(session, rng)
-        while not session.done:
-            if session.goal != attempt.goal:
-                attempt = _Attempt(session, rng)
-            if not (before := listed_in(session)):
-                return
-            command = attempt.choose([parse(text) for text in before])
-            observation = session.step(command.text)
-            attempt.observe(command, before, observation.actions or [], observation.text)
+        play_with(_SkillStrategy, session)
 
 
-def listed_in(session: Session) -> list[str]:
-    if session.observation.actions is None:
-        raise EnvrigError(
-            "the offline agent needs an environment that lists its actions: define available(), or fill "
-            "Observation.actions. Or set agent.kind to llm, or to an agent of your own."
-        )
-    return session.observation.actions
+class Strategy(Protocol):
+    """Picks among the listed commands, for one goal."""
+
+    def choose(self, listed: Sequence[Command]) -> Command: ...
+
+    def observe(self, move: Move) -> None: ...
 
 
-class _Attempt:
-    """The agent's state of mind on one goal."""
+def play_with(new_strategy: Callable[[Session, random.Random], Strategy], session: Session) -> None:
+    """Play until the episode ends or nothing is listed. Each goal of a Chain gets a new strategy."""
+    rng = random.Random(session.seed)
+    goal, strategy = session.goal, new_strategy(session, rng)
+    while not session.done:
+        if session.goal != goal:
+            goal, strategy = session.goal, new_strategy(session, rng)
+        listed = session.observation.actions
+        if listed is None:
+            raise EnvrigError(
+                "the offline agent needs an environment that lists its actions: define available(), or fill "
+                "Observation.actions. Or set agent.kind to llm, or to an agent of your own."
+            )
+        if not listed:
+            return
+        command = strategy.choose([parse(text) for text in listed])
+        observation = session.step(command.text)
+        strategy.observe(Move(command, listed, observation.actions or [], observation.text))
 
+
+class _SkillStrategy:
     def __init__(self, session: Session, rng: random.Random) -> None:
         goal, skills = session.goal, session.skills
-        self.goal = goal
         habits = [Habits.model_validate(skill.data) for skill in skills if skill.kind == HABITS]
-        self._follower = Follower(goal, session.observation.text, habits[0], rng) if habits else None
         procedures = [Procedure.model_validate(skill.data) for skill in skills if skill.kind == PROCEDURE]
         whereabouts = [Whereabouts.model_validate(skill.data) for skill in skills if skill.kind == WHEREABOUTS]
-        self._plans = plans_for(goal, procedures)
-        self._searcher = Searcher(goal, whereabouts, rng)
-        self._explorer = Explorer(goal, rng)
-        self._key_steps_done: list[Command] = []
+        self._procedures = ProcedureFollower(goal, procedures, whereabouts, rng)
+        self._fallback: Strategy = (
+            HabitFollower(goal, session.observation.text, habits[0], rng) if habits else Explorer(goal, rng)
+        )
 
     def choose(self, listed: Sequence[Command]) -> Command:
-        while self._plans:
-            plan = self._plans[0]
-            if command := next(filter(plan.is_next, listed), None):
-                plan.advance(command)
-                self._key_steps_done.append(command)
-                self._searcher.start_over()
-                return command
-            if plan.pending and (command := self._searcher.choose(plan, plan.pending, listed)):
-                return command
-            self._next_plan()
-        return (self._follower or self._explorer).choose(listed)
+        return self._procedures.choose(listed) or self._fallback.choose(listed)
 
-    def observe(self, command: Command, before: Sequence[str], after: Sequence[str], text: str) -> None:
-        self._explorer.observe(command, before, after, text)
-        if self._follower:
-            self._follower.observe(command, before, text)
-        if self._plans:
-            self._searcher.observe(command, before, after, text)
-
-    def _next_plan(self) -> None:
-        del self._plans[0]
-        self._searcher.start_over()
-        if self._plans:
-            self._plans[0].resume_after(self._key_steps_done)
+    def observe(self, move: Move) -> None:
+        self._procedures.observe(move)
+        self._fallback.observe(move)

@@ -2,13 +2,13 @@
 
 import json
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
-from envrig.core import Action, Episode
+from envrig.core import Action, Episode, Step
 
-_LINKS = frozenset(
+_STOP_WORDS = frozenset(
     "a an the about across against at behind by down for from in inside into of off on onto out over through "  # noqa: SIM905
     "to towards under up using with".split()
 )
@@ -32,7 +32,7 @@ class Command:
     @property
     def shape(self) -> str:
         """The same for commands that differ only in numbers."""
-        return spelt(self.form, ["_" if kind.isdigit() else kind for kind in self.kinds])
+        return fill_form(self.form, ["_" if kind.isdigit() else kind for kind in self.kinds])
 
     @property
     def place(self) -> str:
@@ -49,7 +49,7 @@ def parse(text: str) -> Command:
     tokens = _TOKEN.findall(text.lower())
     form, things = tokens[:1], list[list[str]]()
     for token in tokens[1:]:
-        if not _WORD.fullmatch(token) or _LINKS.issuperset(token.split("/")):
+        if not _WORD.fullmatch(token) or _STOP_WORDS.issuperset(token.split("/")):
             form.append(token)
         elif form[-1] == "_":
             things[-1].append(token)
@@ -64,7 +64,7 @@ def verb_of(form: str) -> str:
     return re.split(r"[ (]", form, maxsplit=1)[0]
 
 
-def spelt(form: str, things: Iterable[str]) -> str:
+def fill_form(form: str, things: Iterable[str]) -> str:
     """A form with its blanks filled."""
     remaining = iter(things)
     return re.sub(r"(?<=[ =\"])_(?=$|[ ,)\"])", lambda _: next(remaining, "_"), form)
@@ -81,27 +81,44 @@ def words(text: str) -> list[str]:
 
 @lru_cache(maxsize=1024)
 def content_words(text: str) -> frozenset[str]:
-    return frozenset(words(text)) - _LINKS
+    return frozenset(words(text)) - _STOP_WORDS
 
 
-def names(vocabulary: frozenset[str], kind: str) -> bool:
+def mentions(vocabulary: frozenset[str], kind: str) -> bool:
     """Whether these words, usually a goal's, name things of this kind."""
     return kind in vocabulary or (bool(kind) and vocabulary.issuperset(kind.lower().split()))
 
 
+def things_in(commands: Iterable[Command]) -> set[str]:
+    return {thing for command in commands for thing in command.things}
+
+
 @dataclass(frozen=True, slots=True)
 class Move:
-    """A command that reached the environment, and the commands listed before and after it."""
+    """A command that was carried out, the commands listed before and after it, and the reply."""
 
     command: Command
-    before: frozenset[str]
-    after: frozenset[str]
-    text: str
+    before: Sequence[str]
+    after: Sequence[str]
+    reply: str
 
     @property
-    def opened(self) -> list[Command]:
+    def enabled(self) -> list[Command]:
         """The commands that this one made possible."""
-        return [parse(text) for text in sorted(self.after - self.before)]
+        return [parse(text) for text in sorted(set(self.after).difference(self.before))]
+
+    @property
+    def had_no_effect(self) -> bool:
+        return set(self.before) == set(self.after)
+
+    def enables(self, form: str, thing: str) -> bool:
+        """Whether it made a command of this form possible, with this as its first thing."""
+        return any((command.form, command.things[:1]) == (form, (thing,)) for command in self.enabled)
+
+
+def env_actions(steps: Iterable[Step]) -> list[Action]:
+    """The actions that reached the bare environment, those of Stages included."""
+    return [step.env_action for step in steps if step.env_action]
 
 
 def first_listed(episode: Episode) -> list[Command]:
@@ -109,24 +126,25 @@ def first_listed(episode: Episode) -> list[Command]:
     return [parse(text) for text in episode.opening.env_observation.actions or ()]
 
 
-def moves_of(episode: Episode) -> list[Move]:
-    """What happened in the bare environment on the episode's first task, whatever the layers showed."""
-    listed = frozenset(command.text for command in first_listed(episode))
+def moves_of(*episodes: Episode) -> list[Move]:
+    """What happened in the bare environment on each episode's first task, whatever the layers showed."""
     moves = []
-    for step in episode.steps:
-        if step.env_action and step.env_observation and step.part == 0:
-            before, listed = listed, frozenset(step.env_observation.actions or ())
-            moves.append(Move(parse(str(step.env_action)), before, listed, step.env_observation.text))
+    for episode in episodes:
+        listed = [command.text for command in first_listed(episode)]
+        for step in episode.steps:
+            if step.env_action and step.env_observation and step.part == 0:
+                before, listed = listed, step.env_observation.actions or []
+                moves.append(Move(parse(str(step.env_action)), before, listed, step.env_observation.text))
     return moves
 
 
-def discoveries(episode: Episode) -> Iterator[Move]:
-    """Moves after which a thing could be acted on that no earlier move had mentioned."""
-    told = ""
-    known = {thing for command in first_listed(episode) for thing in command.things}
-    for move in moves_of(episode):
-        things = {thing for command in move.opened for thing in command.things}
-        if any(thing not in told for thing in things - known):
-            yield move
-        known |= things
-        told += move.text.lower()
+def discoveries(*episodes: Episode) -> Iterator[Move]:
+    """Moves after which a thing could be acted on that no earlier reply of the episode had mentioned."""
+    for episode in episodes:
+        replies, known = "", things_in(first_listed(episode))
+        for move in moves_of(episode):
+            things = things_in(move.enabled)
+            if any(thing not in replies for thing in things - known):
+                yield move
+            known |= things
+            replies += move.reply.lower()

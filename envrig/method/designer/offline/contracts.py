@@ -1,9 +1,9 @@
 """The code of the offline designer's Contracts. Each is a few constants, and then code that never varies."""
 
 import re
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 
-from envrig.core import Contract
+from envrig.core import Contract, Layer
 from envrig.core.library import with_constants
 
 
@@ -23,35 +23,28 @@ class Focus:
     """
 
     targets: list[str]
-    places: list[str]
-    stray_verbs: list[str]
-    undo_verbs: list[str]
-    gated_verbs: list[str]
-    routine_verbs: list[str]
-    no_circles: bool
+    places: list[str] = field(default_factory=list)
+    stray_verbs: list[str] = field(default_factory=list)
+    undo_verbs: list[str] = field(default_factory=list)
+    gated_verbs: list[str] = field(default_factory=list)
+    routine_verbs: list[str] = field(default_factory=list)
+    no_circles: bool = False
 
-    def contract(self) -> Contract | None:
+    def layers(self) -> list[Layer]:
+        """Its Contract, or nothing if that would refuse no command."""
         if self.stray_verbs or self.undo_verbs or self.gated_verbs or self.no_circles:
-            return _filled(_FOCUS, **asdict(self))
-        return None
-
-
-def jam(verbs: list[str], failures: int) -> Contract:
-    """Fails the first uses of these verbs, so that the agent has to notice and try again."""
-    return Contract(use="fail_once", args={"pattern": starting_with(*verbs), "times": failures})
+            return [Contract(code=with_constants(_FOCUS, **asdict(self)))]
+        return []
 
 
 def starting_with(*verbs: str) -> str:
+    """A pattern for the commands of these verbs."""
     return rf"(?i)^(?:{'|'.join(map(re.escape, verbs))})\b"
 
 
-def rails(never: list[str], only_once: list[str], last_verbs: list[str]) -> Contract:
+def block_losing_commands(never: list[str], only_once: list[str], last_verbs: list[str]) -> Contract:
     """Hides and blocks commands that have lost the task. `last_verbs` wait until each other verb was tried."""
-    return _filled(_RAILS, never=never, only_once=only_once, last_verbs=last_verbs)
-
-
-def _filled(code: str, **constants: object) -> Contract:
-    return Contract(code=with_constants(code, **constants))
+    return Contract(code=with_constants(_BLOCK_LOSING, never=never, only_once=only_once, last_verbs=last_verbs))
 
 
 _FOCUS = """
@@ -112,7 +105,7 @@ def filter_observation(observation, state, memory):
     return {"text": observation["text"], "actions": allowed or listed}
 """
 
-_RAILS = """
+_BLOCK_LOSING = """
 done = set()
 listed = []
 

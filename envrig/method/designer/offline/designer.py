@@ -8,17 +8,17 @@ from itertools import chain, zip_longest
 from envrig.agents.offline.commands import moves_of
 from envrig.core import Chain, Contract, Episode, Layer, Wrapper
 from envrig.core.calls import Ask
-from envrig.method.designer.offline import diagnosis as found
-from envrig.method.designer.offline.contracts import jam
+from envrig.method.designer.offline.contracts import starting_with
+from envrig.method.designer.offline.diagnosis import diagnose
 from envrig.method.designer.offline.drills import drill_for
-from envrig.method.designer.offline.easing import Idea, easier
 from envrig.method.designer.offline.ladders import ladder_for
+from envrig.method.designer.offline.remedies import Idea, easier
 from envrig.method.protocols import ADVICE, CONTRACT, Brief, Cluster, Diagnosis
 
 
 class OfflineDesigner:
     def diagnose(self, failure: Episode, peers: Sequence[Episode], ask: Ask) -> Diagnosis:
-        return found.diagnose(failure, peers)
+        return diagnose(failure, peers)
 
     def name(self, diagnoses: Sequence[Diagnosis], ask: Ask) -> str:
         return Counter(each.label for each in diagnoses).most_common(1)[0][0]
@@ -27,8 +27,9 @@ class OfflineDesigner:
         if brief.direction == "drill":
             return None if brief.attempts else drill_for(brief)
         if brief.cluster and CONTRACT in (lead := brief.cluster.diagnoses[0].findings):
+            # The cluster is a flaw from imported logs. Its guard comes first, and then our own diagnoses decide.
             if lead[CONTRACT] and not brief.attempts:
-                idea = [Contract.model_validate_json(lead[CONTRACT][0])], lead[ADVICE][0]
+                idea: Idea = [Contract.model_validate_json(lead[CONTRACT][0])], lead[ADVICE][0]
                 return next(_wrappers(brief, [idea], tried=[]))
             own = brief.cluster.diagnoses[1:]
             brief = replace(brief, cluster=Cluster(self.name(own, ask), own) if own else None)
@@ -41,21 +42,22 @@ class OfflineDesigner:
 def _wrappers(brief: Brief, ideas: Iterable[Idea], tried: list[list[Layer]]) -> Iterator[Wrapper]:
     unnamed = "has never been stretched by this task" if brief.direction == "harder" else "fails this task"
     weakness = brief.cluster.name if brief.cluster else unnamed
-    for idea, expected in ideas:
-        layers = [layer for layer in idea if layer]
+    for layers, expected in ideas:
         if layers and layers not in tried:
             tried.append(layers)
             yield Wrapper(task_id=brief.task.id, weakness=weakness, expected=expected, layers=layers)
 
 
 def _harder(brief: Brief) -> Iterator[Idea]:
-    """A Chain, one more task for as long as it is always won, and in between a jam of the verbs that finish."""
+    """A Chain, one more task for as long as it is always won, and in between the finishing verbs fail at first."""
     verbs = {moves[-1].command.verb for win in brief.baseline if (moves := moves_of(win))}
     if verbs and (brief.revision % 3 == 2 or not brief.chainable):
-        yield [jam(sorted(verbs), 2**brief.revision)], "The agent wins only when it tries again."
+        failing = Contract(use="fail_once", args={"pattern": starting_with(*sorted(verbs)), "times": 2**brief.revision})
+        yield [failing], "The agent wins only when it tries again."
     chains = [each.wrapper.layers for each in brief.attempts if each.ruling == "too_easy"]
     base = next((layers for layers in chains[::-1] if isinstance(layers[-1], Chain)), [])
-    own, foreign = ([link for link in brief.chainable if bool(link.env) == far] for far in (False, True))
+    own = [link for link in brief.chainable if not link.env]
+    foreign = [link for link in brief.chainable if link.env]
     for link in filter(None, chain.from_iterable(zip_longest(foreign, own))):
         if (further := Chain(task_id=link.task.id, env=link.env)) not in base:
             yield [*base, further], "With a further task in the same steps, the agent sometimes runs out of them."

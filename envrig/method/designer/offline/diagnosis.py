@@ -4,7 +4,7 @@ import random
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
-from envrig.agents.offline.commands import Move, content_words, discoveries, first_listed, moves_of, names, words
+from envrig.agents.offline.commands import Move, content_words, discoveries, first_listed, mentions, moves_of, words
 from envrig.core import Episode
 from envrig.method.protocols import Diagnosis
 from envrig.utils.identity import seed_from
@@ -15,7 +15,7 @@ LOST, IGNORED, PREMATURE, UNDID, UNFINISHED = "lost", "ignored", "premature", "u
 FATAL = "fatal"
 # Where its steps went. Each is a finding if it took a tenth of them.
 IDLE, DISTRACTED, REPEATED = "idle", "distracted", "repeated"
-# No faults, but a remedy must know them: the verbs that uncover things, and those that were used on targets.
+# No flaws, but a remedy must know them: the verbs that uncover things, and those that were used on targets.
 SEARCHES, HANDLED = "searches", "handled"
 
 # In order of precedence: a failure is described by the first that it has.
@@ -36,7 +36,7 @@ _WASTES = {
 
 def diagnose(failure: Episode, peers: Sequence[Episode]) -> Diagnosis:
     moves, targets = moves_of(failure), target_words(peers)
-    searches = _verbs(move for peer in peers for move in discoveries(peer))
+    searches = _verbs(discoveries(*peers))
     handled = [move for move in moves if on_target(move, targets)]
     wasted = _wasted(moves, targets, searches)
     findings = _stalls(moves, handled, targets, content_words(failure.goal))
@@ -52,45 +52,43 @@ def diagnose(failure: Episode, peers: Sequence[Episode]) -> Diagnosis:
     return Diagnosis(label, description, findings | {SEARCHES: searches, HANDLED: _verbs(handled)})
 
 
-def guess(episodes: Sequence[Episode]) -> Diagnosis:
-    """In place of a diagnosis: each fault by the toss of a coin, with some of the verbs that it could concern."""
+def random_diagnosis(episodes: Sequence[Episode]) -> Diagnosis:
+    """In place of a diagnosis: each finding at random, with some of the verbs that it could concern."""
     rng = random.Random(seed_from([each.id for each in episodes]))
-    moves, targets = [move for each in episodes for move in moves_of(each)], target_words(episodes)
+    moves, targets = moves_of(*episodes), target_words(episodes)
     handled = _verbs(move for move in moves if on_target(move, targets))
     endings = _verbs(move for each in episodes if each.ending == "done" for move in moves_of(each)[-1:])
     possible = {LOST: [], REPEATED: [], DISTRACTED: _verbs(moves)} | ({FATAL: endings} if endings else {})
-    possible |= {fault: rng.sample(handled, 1) for fault in (PREMATURE, UNDID) if handled}
-    findings = {fault: verbs for fault, verbs in possible.items() if rng.random() < 0.5}
-    searches = _verbs(move for each in episodes for move in discoveries(each))
-    return Diagnosis("", "", findings | {SEARCHES: searches, HANDLED: handled})
+    possible |= {finding: rng.sample(handled, 1) for finding in (PREMATURE, UNDID) if handled}
+    findings = {finding: verbs for finding, verbs in possible.items() if rng.random() < 0.5}
+    return Diagnosis("", "", findings | {SEARCHES: _verbs(discoveries(*episodes)), HANDLED: handled})
 
 
 def target_words(episodes: Sequence[Episode]) -> frozenset[str]:
     """The goal's words, less those for things that are there from the start if others have to be uncovered."""
     goal = content_words(episodes[0].goal)
-    if not any(next(discoveries(episode), None) for episode in episodes):
+    if not any(discoveries(*episodes)):
         return goal
     return goal.difference(word for command in first_listed(episodes[0]) for word in words(command.text))
 
 
 def on_target(move: Move, targets: frozenset[str]) -> bool:
-    return any(names(targets, kind) for kind in move.command.kinds[:1])
+    return any(mentions(targets, kind) for kind in move.command.kinds[:1])
 
 
 def _stalls(
     moves: Sequence[Move], handled: Sequence[Move], targets: frozenset[str], goal: frozenset[str]
 ) -> dict[str, list[str]]:
     if not handled:
-        offered = {kind for move in moves for command in move.opened for kind in command.kinds[:1]}
-        return {IGNORED if targets == goal or any(names(targets, kind) for kind in offered) else LOST: []}
+        offered = {kind for move in moves for command in move.enabled for kind in command.kinds[:1]}
+        return {IGNORED if targets == goal or any(mentions(targets, kind) for kind in offered) else LOST: []}
     first_form = {move.command.things[0]: move.command.form for move in reversed(handled)}
     stalls: dict[str, list[Move]] = {PREMATURE: [], UNDID: []}
     for move in handled:
         thing = move.command.things[0]
         # A move lets go of a thing if it makes the first thing done to it possible again.
-        lets_go = any((again.form, again.things[:1]) == (first_form[thing], (thing,)) for again in move.opened)
-        if lets_go and move.command.form != first_form[thing]:
-            stalls[PREMATURE if all(names(goal, kind) for kind in move.command.kinds) else UNDID].append(move)
+        if move.enables(first_form[thing], thing) and move.command.form != first_form[thing]:
+            stalls[PREMATURE if all(mentions(goal, kind) for kind in move.command.kinds) else UNDID].append(move)
     return {stall: _verbs(found) for stall, found in stalls.items() if found} or {UNFINISHED: []}
 
 
@@ -99,7 +97,7 @@ def _wasted(moves: Sequence[Move], targets: frozenset[str], searches: Sequence[s
     done = set()
     for move in moves:
         if not on_target(move, targets) and move.command.verb not in searches:
-            wasted[IDLE if move.before == move.after else DISTRACTED].append(move)
+            wasted[IDLE if move.had_no_effect else DISTRACTED].append(move)
         elif move.command.text in done:
             wasted[REPEATED].append(move)
         done.add(move.command.text)

@@ -32,10 +32,9 @@ def measure(steps):
 def drill_for(brief: Brief) -> Wrapper | None:
     verbs = {tool.name for tool in brief.tools if tool.name != "do"}
     verbs |= {command.verb for command in first_listed(brief.baseline[0])}
-    verbs |= {c.verb for each in brief.baseline for move in moves_of(each) for c in (move.command, *move.opened)}
-    done, *skipped = (
-        _verb_in(part, verbs) for part in re.split(r"\b(?:without|before)\b", brief.weakness.lower(), maxsplit=1)
-    )
+    verbs |= {command.verb for move in moves_of(*brief.baseline) for command in (move.command, *move.enabled)}
+    clauses = re.split(r"\b(?:without|before)\b", brief.weakness.lower(), maxsplit=1)
+    done, *skipped = (_verb_in(clause, verbs) for clause in clauses)
     if done and skipped and skipped[0]:
         patterns = {"first": starting_with(skipped[0]), "then": starting_with(done)}
         contract = Contract(use="require_before", args={**patterns, "message": f"You have to {skipped[0]} first."})
@@ -58,8 +57,7 @@ def _verb_in(phrase: str, verbs: set[str]) -> str | None:
     for word in words(phrase):
         for verb in sorted(verbs, key=lambda verb: (len(verb), verb)):
             stem = re.sub(r"(?<=\w\w)[ey]$", "", verb.split("_")[0].lower())
-            if word == verb or re.fullmatch(
-                rf"{re.escape(stem)}(?:{re.escape(stem[-1:])})?[eiy]?(?:|s|es|ed|ing)", word
-            ):
+            inflected = rf"{re.escape(stem)}(?:{re.escape(stem[-1:])})?[eiy]?(?:|s|es|ed|ing)"
+            if word == verb or re.fullmatch(inflected, word):
                 return verb
     return None

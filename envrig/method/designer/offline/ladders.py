@@ -5,32 +5,33 @@ from dataclasses import replace
 from itertools import islice
 from statistics import median
 
-from envrig.agents.offline.commands import moves_of
+from envrig.agents.offline.commands import env_actions, moves_of
 from envrig.core import Contract, Episode, Layer, Stage
 from envrig.method.designer.offline import diagnosis as found
-from envrig.method.designer.offline.easing import Idea, easier
+from envrig.method.designer.offline.remedies import Idea, easier
 from envrig.method.protocols import Brief
 
 _SPREAD = 0.35
-_MOSTLY = 0.6
+_MOSTLY_WON = 0.6
 Version = tuple[Sequence[Layer], Sequence[Episode]]  # layers, and the rollouts under them
 
 
 def ladder_for(brief: Brief) -> list[Idea]:
     versions: list[Version] = [([], brief.baseline), *((each.wrapper.layers, each.episodes) for each in brief.attempts)]
     versions = [version for version in versions if not any(map(_is_limit, version[0]))]
-    layers, episodes = max(versions, key=_promise)
+    layers, episodes = max(versions, key=_win_rate)
     wins = sorted((each for each in episodes if each.won), key=lambda win: len(win.steps))
     failed = not all(each.won for each in brief.baseline)
-    if wins and (_promise((layers, episodes)) > _MOSTLY or not failed):
+    if wins and (_win_rate((layers, episodes)) > _MOSTLY_WON or not failed):
         return _with_fewer_steps(layers, [*episodes, *_under_limits(layers, brief)])
     tried = [layers for layers, _ in versions]
-    if wins and layers and (ladder := [idea for idea in _along(wins[0], layers, brief) if idea[0] not in tried]):
+    if wins and layers and (ladder := [idea for idea in _along_a_win(wins[0], layers, brief) if idea[0] not in tried]):
         return ladder
     return _with_more_help(brief, tried) if failed else []
 
 
-def _promise(version: Version) -> float:
+def _win_rate(version: Version) -> float:
+    """Smoothed, so that more rollouts count for more."""
     return (sum(each.won for each in version[1]) + 0.1) / (len(version[1]) + 1)
 
 
@@ -68,9 +69,9 @@ def _steps_granted(episode: Episode) -> int:
     return max((at for at, step in enumerate(episode.own_steps, 1) if step.env_action), default=0)
 
 
-def _along(win: Episode, layers: Sequence[Layer], brief: Brief) -> list[Idea]:
+def _along_a_win(win: Episode, layers: Sequence[Layer], brief: Brief) -> list[Idea]:
     """Head starts along one of the agent's own wins, each up to a step with a target."""
-    path, targets = [step.env_action for step in win.steps if step.env_action], found.target_words(brief.baseline)
+    path, targets = env_actions(win.steps), found.target_words(brief.baseline)
     reached = [at for at, move in enumerate(moves_of(win)[:-1]) if found.on_target(move, targets)]
     ends = sorted({at + 1 for at in (*reached[:1], *reached[-1:])}, reverse=True)
     contracts = [layer for layer in layers if isinstance(layer, Contract)]
@@ -79,7 +80,6 @@ def _along(win: Episode, layers: Sequence[Layer], brief: Brief) -> list[Idea]:
 
 
 def _with_more_help(brief: Brief, tried: Sequence[Sequence[Layer]]) -> list[Idea]:
-    # The remedies for a revision are the stronger ones, and a ladder has room for them from the start.
+    # The remedies for a revision are the stronger ones, and a ladder can hold them from the start.
     strong = easier(replace(brief, attempts=[each for each in brief.attempts if each.ruling != "too_easy"]), eager=True)
-    fresh = ((layers, said) for idea, said in strong if (layers := [each for each in idea if each]) not in tried)
-    return list(islice(fresh, 2))
+    return list(islice((idea for idea in strong if idea[0] not in tried), 2))

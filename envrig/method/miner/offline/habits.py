@@ -3,38 +3,38 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import product
 
 import numpy as np
 from numpy.typing import NDArray
 
 from envrig.agents.offline.commands import Command, moves_of, parse
-from envrig.agents.offline.cues import Situation, ways_to_see
-from envrig.agents.offline.knowledge import HABITS, Habits
+from envrig.agents.offline.habits import HABITS, Habits, Situation, abstractions
 from envrig.core import Episode, Skill
 
 _MIN_WINS = 3
 _MIN_TASKS_FOR_A_CUE = 2
-_CAUTION = 0.1  # the weight of the penalty on squared weights
+_L2_PENALTY = 0.1
 _MAX_READINGS, _MAX_CANDIDATES, _FOLDS = 2, 12, 3
-_SHOWN = 12
+_MAX_ADVICE = 12
 
 Cue = tuple[str, str]
 Choice = tuple[list[set[Cue]], int]  # the cues of each listed command, and which one was taken
 
 
 @dataclass(frozen=True)
-class Lesson:
+class Demonstration:
     """A win, and the replies that commands without effect would have got along it."""
 
     win: Episode
     replies: dict[str, str]
 
 
-def habit_skills(lessons: Sequence[Lesson]) -> list[Skill]:
-    if len(lessons) < _MIN_WINS:
+def habit_skills(demos: Sequence[Demonstration]) -> list[Skill]:
+    if len(demos) < _MIN_WINS:
         return []
-    readings = _worth_reading(lessons)
-    fitted = _fit([list(_choices(lesson, readings)) for lesson in lessons])
+    readings = _worth_reading(demos)
+    fitted = _fit([list(_choices(demo, readings)) for demo in demos])
     weights: defaultdict[str, dict[str, float]] = defaultdict(dict)
     for (what, when), weight in fitted.items():
         if round(weight, 2):
@@ -44,35 +44,35 @@ def habit_skills(lessons: Sequence[Lesson]) -> list[Skill]:
     strongest = sorted((-weight, what, when) for what in weights for when, weight in weights[what].items())
     one_each = {what: when for _, what, when in reversed(strongest)}
     advice = [f"Do {what} {when}." for strength, what, when in strongest if strength < 0 and one_each[what] == when]
-    content = " ".join([*(f"Early on, do {each}." for each in readings), *advice[:_SHOWN]])
+    content = " ".join([*(f"Early on, do {each}." for each in readings), *advice[:_MAX_ADVICE]])
     data = Habits(readings=readings, weights=weights).model_dump()
-    sources = tuple(lesson.win.id for lesson in lessons)
-    return [Skill("What to do when", lessons[0].win.goal, content, HABITS, data, len(lessons), sources)]
+    sources = tuple(demo.win.id for demo in demos)
+    return [Skill("What to do when", demos[0].win.goal, content, HABITS, data, len(demos), sources)]
 
 
-def _worth_reading(lessons: Sequence[Lesson]) -> list[str]:
-    """The commands whose replies help to foresee the steps of wins that were not fitted to.
+def _worth_reading(demos: Sequence[Demonstration]) -> list[str]:
+    """The commands whose replies help to predict the steps of wins that were not fitted to.
 
     No verifier asks for them, so cutting a win down removes them.
     """
     replies: defaultdict[str, list[str]] = defaultdict(list)
-    for lesson in lessons:
-        for shape, reply in {parse(text).shape: reply for text, reply in lesson.replies.items()}.items():
+    for demo in demos:
+        for shape, reply in {parse(text).shape: reply for text, reply in demo.replies.items()}.items():
             replies[shape].append(reply)
-    telling = [shape for shape, said in replies.items() if 2 * len(said) > len(lessons) and len(set(said)) > 1]
-    candidates = sorted(telling, key=lambda shape: (-len(set(replies[shape])), shape))[:_MAX_CANDIDATES]
+    informative = [shape for shape, seen in replies.items() if 2 * len(seen) > len(demos) and len(set(seen)) > 1]
+    candidates = sorted(informative, key=lambda shape: (-len(set(replies[shape])), shape))[:_MAX_CANDIDATES]
     chosen: list[str] = []
     for _ in range(_MAX_READINGS if candidates else 0):
         options = [chosen, *([*chosen, shape] for shape in candidates if shape not in chosen)]
-        best = min(options, key=lambda readings: round(_surprise(lessons, readings) + len(readings), 3))
+        best = min(options, key=lambda readings: round(_cross_validated_loss(demos, readings) + len(readings), 3))
         if best is chosen:
             break
         chosen = best
     return chosen
 
 
-def _surprise(lessons: Sequence[Lesson], readings: Sequence[str]) -> float:
-    by_task, total = [list(_choices(lesson, readings, key_steps_only=True)) for lesson in lessons], 0.0
+def _cross_validated_loss(demos: Sequence[Demonstration], readings: Sequence[str]) -> float:
+    by_task, total = [list(_choices(demo, readings, key_steps_only=True)) for demo in demos], 0.0
     for fold in range(_FOLDS):
         weights = _fit([choices for at, choices in enumerate(by_task) if at % _FOLDS != fold])
         for options, taken in (choice for choices in by_task[fold::_FOLDS] for choice in choices):
@@ -81,28 +81,24 @@ def _surprise(lessons: Sequence[Lesson], readings: Sequence[str]) -> float:
     return total
 
 
-def _choices(lesson: Lesson, readings: Sequence[str], key_steps_only: bool = False) -> Iterator[Choice]:
+def _choices(demo: Demonstration, readings: Sequence[str], key_steps_only: bool = False) -> Iterator[Choice]:
     """The win's steps, with each reading put in where it is first listed."""
-    assert lesson.win.opening and lesson.win.opening.env_observation
-    situation = Situation(lesson.win.goal, lesson.win.opening.env_observation.text, readings)
-    unread = {text: reply for text, reply in lesson.replies.items() if parse(text).shape in readings}
+    assert demo.win.opening and demo.win.opening.env_observation
+    situation = Situation(demo.win.goal, demo.win.opening.env_observation.text, readings)
+    unread = {text: reply for text, reply in demo.replies.items() if parse(text).shape in readings}
 
     def choice(listed: Sequence[Command], taken: Command) -> Choice:
-        conditions = map(situation.conditions, listed)
-        cues = [
-            {(w, c) for w in ways_to_see(each) for c in when} for each, when in zip(listed, conditions, strict=True)
-        ]
-        return cues, listed.index(taken)
+        return [set(product(abstractions(each), situation.conditions(each))) for each in listed], listed.index(taken)
 
-    for move in moves_of(lesson.win):
-        listed = [parse(text) for text in sorted(move.before)]
+    for move in moves_of(demo.win):
+        listed = [parse(text) for text in sorted(set(move.before))]
         for reading in [command for command in listed if command.text in unread]:
             if not key_steps_only:
                 yield choice(listed, reading)
             situation.observe(reading, unread.pop(reading.text))
         if move.command in listed:
             yield choice(listed, move.command)
-        situation.observe(move.command, move.text)
+        situation.observe(move.command, move.reply)
 
 
 def _fit(by_task: Sequence[Sequence[Choice]]) -> dict[Cue, float]:
@@ -127,6 +123,8 @@ def _fit(by_task: Sequence[Sequence[Choice]]) -> dict[Cue, float]:
         log_chances = scores - np.repeat(np.logaddexp.reduceat(scores, starts), sizes)
         excess = np.exp(log_chances)
         excess[taken] -= 1
-        return _CAUTION * weights @ weights - log_chances[taken].sum(), present.T @ excess + 2 * _CAUTION * weights
+        return _L2_PENALTY * weights @ weights - log_chances[
+            taken
+        ].sum(), present.T @ excess + 2 * _L2_PENALTY * weights
 
     return dict(zip(known, minimize(loss, np.zeros(len(known)), jac=True, method="L-BFGS-B").x.tolist(), strict=True))

@@ -6,15 +6,13 @@ from dataclasses import dataclass
 from statistics import fmean
 
 from envrig.agents.offline.commands import discoveries, moves_of, parse
-from envrig.agents.offline.knowledge import Procedure
-from envrig.agents.offline.plans import plans_for
+from envrig.agents.offline.procedures import Procedure, plans_for
 from envrig.core import Episode, Replayer, Skill, Task
 from envrig.core.calls import Ask
-from envrig.method.miner.offline.habits import Lesson, habit_skills
-from envrig.method.miner.offline.probing import harmless_replies
+from envrig.method.miner.offline.habits import Demonstration, habit_skills
 from envrig.method.miner.offline.procedures import procedure_skills
-from envrig.method.miner.offline.shrinking import shrink
-from envrig.method.miner.offline.whereabouts import Survey, survey, whereabouts_skills
+from envrig.method.miner.offline.replays import harmless_replies, shrink
+from envrig.method.miner.offline.whereabouts import Sightings, sightings_in, whereabouts_skills
 
 _UNCOVERING_SHARE = 0.05
 _RELIABLE = 0.5
@@ -22,9 +20,9 @@ _RELIABLE = 0.5
 
 @dataclass(frozen=True)
 class TaskNotes:
-    lesson: Lesson | None
+    demo: Demonstration | None
     is_shrunk: bool
-    survey: Survey
+    sightings: Sightings
     uses: Counter[str]  # of each form of command
     finds: Counter[str]  # the uses that uncovered something
 
@@ -35,17 +33,17 @@ class OfflineMiner:
     def study(self, task: Task, episodes: Sequence[Episode], replayer: Replayer, ask: Ask) -> TaskNotes:
         wins = sorted((each for each in episodes if each.won_first_task), key=lambda win: (len(win.steps), win.id))
         shrunk = next(filter(None, (shrink(win, replayer) for win in wins)), None)
-        as_played = Lesson(wins[0], {}) if wins else None
+        as_played = Demonstration(wins[0], {}) if wins else None
         return TaskNotes(
-            Lesson(shrunk, harmless_replies(shrunk, replayer)) if shrunk else as_played,
+            Demonstration(shrunk, harmless_replies(shrunk, replayer)) if shrunk else as_played,
             shrunk is not None,
-            survey(episodes),
-            Counter(move.command.form for episode in episodes for move in moves_of(episode)),
-            Counter(move.command.form for episode in episodes for move in discoveries(episode)),
+            sightings_in(episodes),
+            Counter(move.command.form for move in moves_of(*episodes)),
+            Counter(move.command.form for move in discoveries(*episodes)),
         )
 
     def distil(self, notes: Sequence[TaskNotes]) -> list[Skill]:
-        wins = [each.lesson.win for each in notes if each.lesson and each.is_shrunk]
+        wins = [each.demo.win for each in notes if each.demo and each.is_shrunk]
         uses = sum((each.uses for each in notes), Counter[str]())
         finds = sum((each.finds for each in notes), Counter[str]())
         uncovering = {form for form in finds if finds[form] >= _UNCOVERING_SHARE * uses[form]}
@@ -56,9 +54,9 @@ class OfflineMiner:
         reliable = (
             procedures and goals_differ and fmean(_chance_to_repeat(win, procedures) for win in wins) >= _RELIABLE
         )
-        if not reliable and (habits := habit_skills([each.lesson for each in notes if each.lesson])):
+        if not reliable and (habits := habit_skills([each.demo for each in notes if each.demo])):
             return habits
-        return skills + whereabouts_skills([each.survey for each in notes])
+        return skills + whereabouts_skills([each.sightings for each in notes])
 
 
 def _chance_to_repeat(win: Episode, procedures: Sequence[Procedure]) -> float:

@@ -4,9 +4,8 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from itertools import pairwise
 
-from envrig.agents.offline.commands import Command, content_words, moves_of, names, spelt, verb_of, words
-from envrig.agents.offline.knowledge import BLANK, PROCEDURE, Argument, KeyStep, Procedure
-from envrig.agents.offline.plans import fits
+from envrig.agents.offline.commands import Command, content_words, fill_form, mentions, moves_of, verb_of, words
+from envrig.agents.offline.procedures import BLANK, PROCEDURE, Argument, KeyStep, Procedure, fits
 from envrig.core import Episode, Skill
 
 Position = tuple[str, int]  # a form, and which of its things
@@ -25,7 +24,7 @@ def procedure_skills(wins: Sequence[Episode], uncovering: set[str]) -> list[Skil
         pattern, steps = _abstract(win.goal, key_commands, slots)
         shape = repr([(step.form, [(a.slot, a.instance) for a in step.arguments]) for step in steps])
         if shape in procedures:
-            _pool_kinds(procedures[shape].steps, steps)
+            _merge_kinds(procedures[shape].steps, steps)
         procedure = procedures.setdefault(shape, Procedure(patterns={}, steps=steps, search=search))
         procedure.patterns[pattern] = procedure.patterns.get(pattern, 0) + 1
         sources[shape].append(win)
@@ -37,7 +36,7 @@ def procedure_skills(wins: Sequence[Episode], uncovering: set[str]) -> list[Skil
 
 
 def _outvoted(procedure: Procedure, win: Episode, others: Iterable[Procedure]) -> bool:
-    """Another way won goals of this wording twice as often, so this win was a fluke or a detour."""
+    """Another way won goals of this wording twice as often, so this win came by chance or by a detour."""
     kinds = {kind for move in moves_of(win) for kind in move.command.kinds}
 
     def votes(candidate: Procedure) -> int:
@@ -69,7 +68,7 @@ def _slot_positions(wins: Sequence[Episode]) -> set[Position]:
         for move in moves_of(win):
             for index, kind in enumerate(move.command.kinds):
                 uses[move.command.form, index] += 1
-                if names(content_words(win.goal), kind):
+                if mentions(content_words(win.goal), kind):
                     named[move.command.form, index].append(kind)
     return {
         position
@@ -104,7 +103,7 @@ def _abstract(goal: str, commands: Sequence[Command], slots: set[Position]) -> t
     return pattern.strip(), steps
 
 
-def _pool_kinds(into: Sequence[KeyStep], more: Sequence[KeyStep]) -> None:
+def _merge_kinds(into: Sequence[KeyStep], more: Sequence[KeyStep]) -> None:
     for step, other in zip(into, more, strict=True):
         for argument, same in zip(step.arguments, other.arguments, strict=True):
             argument.kinds = dict(Counter(argument.kinds) + Counter(same.kinds))
@@ -115,7 +114,7 @@ def _skill(procedure: Procedure, wins: Sequence[Episode]) -> Skill:
     # In plain words, a pattern lies nearer to its goals for the embedding model than with letters.
     when = "; or: ".join(BLANK.sub("something", pattern) for pattern in patterns)
     goal = BLANK.sub(lambda blank: _letter(int(blank[1])), patterns[0])
-    content = f"To {goal}, do in order: {'; '.join(map(_spelt, procedure.steps))}."
+    content = f"To {goal}, do in order: {'; '.join(map(_describe, procedure.steps))}."
     if procedure.search:
         content += f" When the next of these is not possible, look around with: {', '.join(procedure.search)}."
     title = ", then ".join(verb_of(step.form) for step in procedure.steps).capitalize()
@@ -127,10 +126,10 @@ def _letter(slot: int) -> str:
     return "XYZ"[slot] if slot < 3 else f"X{slot}_"
 
 
-def _spelt(step: KeyStep) -> str:
-    def said(argument: Argument) -> str:
+def _describe(step: KeyStep) -> str:
+    def name(argument: Argument) -> str:
         if argument.slot is not None:
             return _letter(argument.slot) + (str(argument.instance + 1) if argument.instance else "")
         return next(iter(argument.kinds)) if len(argument.kinds) == 1 else "wherever it is possible"
 
-    return spelt(step.form, map(said, step.arguments))
+    return fill_form(step.form, map(name, step.arguments))

@@ -4,8 +4,8 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from envrig.agents.offline.commands import first_listed, kind_of, moves_of
-from envrig.agents.offline.knowledge import WHEREABOUTS, Whereabouts
+from envrig.agents.offline.commands import first_listed, kind_of, moves_of, things_in
+from envrig.agents.offline.procedures import WHEREABOUTS, Whereabouts
 from envrig.core import Episode, Skill
 
 # A place never seen counts as if it had been searched twice, with this chance.
@@ -13,21 +13,21 @@ _PRIOR_CHANCE, _PRIOR_VISITS = 0.02, 2
 
 
 @dataclass
-class Survey:
-    """The places visited in one task, and for each kind of thing, the places that had it and an episode that saw so."""
+class Sightings:
+    """The places visited in one task. For each kind of thing, the places that had it and an episode that saw it."""
 
     visited: set[str] = field(default_factory=set)
     found: dict[str, dict[str, str]] = field(default_factory=dict)
 
 
-def survey(episodes: Sequence[Episode]) -> Survey:
-    result = Survey()
+def sightings_in(episodes: Sequence[Episode]) -> Sightings:
+    result = Sightings()
     for episode in episodes:
         # Only first sightings count: after that, the agent may have moved the thing itself.
-        known = {thing for command in first_listed(episode) for thing in command.things}
+        known = things_in(first_listed(episode))
         for move in moves_of(episode):
             result.visited.add(move.command.place)
-            for command in move.opened:
+            for command in move.enabled:
                 for thing in command.things[:1]:
                     if thing not in known:
                         known.add(thing)
@@ -35,17 +35,17 @@ def survey(episodes: Sequence[Episode]) -> Survey:
     return result
 
 
-def whereabouts_skills(surveys: Sequence[Survey]) -> list[Skill]:
+def whereabouts_skills(tasks: Sequence[Sightings]) -> list[Skill]:
     by_kind = defaultdict(list)
-    for each in surveys:
+    for each in tasks:
         for kind in each.found:
             by_kind[kind].append(each)
     return [_skill(kind, by_kind[kind]) for kind in sorted(by_kind)]
 
 
-def _skill(kind: str, surveys: Sequence[Survey]) -> Skill:
-    visits = Counter(kind_of(place) for each in surveys for place in each.visited)
-    finds = Counter(kind_of(place) for each in surveys for place in each.found[kind])
+def _skill(kind: str, tasks: Sequence[Sightings]) -> Skill:
+    visits = Counter(kind_of(place) for each in tasks for place in each.visited)
+    finds = Counter(kind_of(place) for each in tasks for place in each.found[kind])
     chances = {
         place: round((finds[place] + _PRIOR_CHANCE * _PRIOR_VISITS) / (visits[place] + _PRIOR_VISITS), 4)
         for place in sorted(visits)
@@ -57,6 +57,6 @@ def _skill(kind: str, surveys: Sequence[Survey]) -> Skill:
         content=f"Look for {kind} in this order: {', '.join(likeliest)}.",
         kind=WHEREABOUTS,
         data=Whereabouts(kind=kind, chances=chances).model_dump(),
-        support=len(surveys),
-        sources=tuple(sorted({episode for each in surveys for episode in each.found[kind].values()})),
+        support=len(tasks),
+        sources=tuple(sorted({episode for each in tasks for episode in each.found[kind].values()})),
     )

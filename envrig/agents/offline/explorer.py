@@ -4,8 +4,9 @@ import random
 from collections import Counter
 from collections.abc import Sequence
 
-from envrig.agents.offline.commands import Command, content_words, names, parse
+from envrig.agents.offline.commands import Command, Move, content_words, mentions, parse, things_in
 
+# Bonuses and penalties in a command's score.
 _GOAL_THING = 4.0
 _GOAL_VERB = 3.0
 _STRAY_THING = 2.0
@@ -13,6 +14,7 @@ _REPEAT = 1.5
 _LOOK_ALIKE = 1.0
 _CURIOSITY = 4.0
 _UNDOING = 4.0
+
 _NOISE = 1.0
 _LINES_OF_A_NOTE = 3
 
@@ -20,7 +22,7 @@ _LINES_OF_A_NOTE = 3
 class Explorer:
     """Prefers commands that share words with the goal, and kinds of command that have uncovered things.
 
-    It tires of repeats, and of commands that have undone its work. It carries nothing from one episode to the next.
+    It penalises repeats, and commands that have undone its work. It carries nothing from one episode to the next.
     """
 
     def __init__(self, goal: str, rng: random.Random) -> None:
@@ -38,14 +40,14 @@ class Explorer:
     def choose(self, listed: Sequence[Command]) -> Command:
         return max(listed, key=lambda command: self.score(command) + self._rng.gauss(0, _NOISE))
 
-    def observe(self, command: Command, before: Sequence[str], after: Sequence[str], reply: str) -> None:
-        if before == after and any(self._named.get(command.text, ())) and reply.count("\n") >= _LINES_OF_A_NOTE:
+    def observe(self, move: Move) -> None:
+        command, is_note = move.command, move.reply.count("\n") >= _LINES_OF_A_NOTE
+        if is_note and move.before == move.after and any(self._named.get(command.text, ())):
             # The goal pointed to something to read, which now stands for it.
-            self._goal = (self._goal | content_words(reply)).difference(*map(content_words, command.things))
+            self._goal = (self._goal | content_words(move.reply)).difference(*map(content_words, command.things))
             self._named.clear()
-        self._known = self._known or {thing for text in before for thing in parse(text).things}
-        appeared = [parse(text) for text in set(after).difference(before)]
-        things = {thing for new in appeared for thing in new.things}
+        self._known = self._known or things_in(map(parse, move.before))
+        things = things_in(move.enabled)
         self._done[command.text] += 1
         self._alike[command.form, command.kinds] += 1
         self._uses[command.form] += 1
@@ -53,16 +55,16 @@ class Explorer:
         self._known |= things
         for thing in command.things[:1]:
             first = self._first_form.setdefault(thing, command.form)
-            if first != command.form and any((new.form, new.things[:1]) == (first, (thing,)) for new in appeared):
+            if first != command.form and move.enables(first, thing):
                 self._undoing.add(command.form)
 
     def score(self, command: Command) -> float:
         if command.text not in self._named:
-            self._named[command.text] = [names(self._goal, kind) for kind in command.kinds]
+            self._named[command.text] = [mentions(self._goal, kind) for kind in command.kinds]
         named, form = self._named[command.text], command.form
         score = _GOAL_VERB * (command.verb in self._goal) - _REPEAT * self._done.get(command.text, 0)
         score -= _LOOK_ALIKE * self._alike.get((form, command.kinds), 0)
         if named and named[0]:
             return score + _GOAL_THING * sum(named) - _UNDOING * (form in self._undoing and not all(named))
-        promise = (self._finds.get(form, 0) + 1) / (self._uses.get(form, 0) + 2)
-        return score + _CURIOSITY * promise - _STRAY_THING * named.count(False)
+        chance_to_find = (self._finds.get(form, 0) + 1) / (self._uses.get(form, 0) + 2)
+        return score + _CURIOSITY * chance_to_find - _STRAY_THING * named.count(False)

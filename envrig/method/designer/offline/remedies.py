@@ -4,16 +4,16 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from envrig.agents.offline.commands import content_words, moves_of
+from envrig.agents.offline.commands import content_words, env_actions, moves_of
 from envrig.core import Episode, Layer, Stage
 from envrig.method.designer.offline import diagnosis as found
-from envrig.method.designer.offline.contracts import Focus, rails
+from envrig.method.designer.offline.contracts import Focus, block_losing_commands
 from envrig.method.protocols import Brief, Diagnosis
 
 _COMMON = 0.25  # the share of a cluster's failures that makes a finding worth a remedy at first
 _USUAL = 0.5
 
-Idea = tuple[Sequence[Layer | None], str]  # layers, and what is expected of them
+Idea = tuple[list[Layer], str]  # layers, and what is expected of them
 
 
 class _Findings:
@@ -33,45 +33,44 @@ class _Findings:
 
 def easier(brief: Brief, eager: bool = False) -> Iterator[Idea]:
     """Ideas for a task that was never won, the best for the present evidence first. `eager` skips the mildest."""
-    cluster = _Findings(brief.cluster.diagnoses if brief.cluster else [found.guess(played_so_far(brief))])
+    cluster = _Findings(brief.cluster.diagnoses if brief.cluster else [found.random_diagnosis(_episodes(brief))])
     if trivial := [attempt for attempt in brief.attempts if attempt.ruling == "too_easy"]:
         layers = trivial[0].wrapper.layers
         for dropped in layers:
             yield [layer for layer in layers if layer is not dropped], "With less help, the agent sometimes fails."
         return
     if cluster.share(found.FATAL) >= _USUAL:
-        yield from _with_rails(brief, cluster)
+        yield from _against_losing_steps(brief, cluster)
     mild = not (brief.attempts or eager)
     focus = _focus(brief, cluster, _COMMON if mild else 0)
-    stages: list[Stage | None] = list(_head_starts(played_so_far(brief), focus))
+    head_starts = [[stage] for stage in _head_starts(_episodes(brief), frozenset(focus.targets))]
     if mild and cluster.share(found.LOST, found.IGNORED, found.UNFINISHED) < _USUAL:
-        yield [focus.contract()], "With the stray commands gone, the agent sometimes wins."
+        yield focus.layers(), "With the stray commands gone, the agent sometimes wins."
     # What was missing may be another kind of step or more of the same, so try with a gate and without in turn.
     gates = [focus.gated_verbs, [] if focus.gated_verbs else focus.undo_verbs]
-    for stage in stages or [None]:
-        for gated in gates[:: -1 if brief.revision % 2 else 1]:
-            layers_with_stage = [stage, replace(focus, gated_verbs=gated).contract()]
-            yield layers_with_stage, "From its own furthest point, with fewer ways to stray, the agent sometimes wins."
+    for head_start in head_starts or [[]]:
+        for gated in reversed(gates) if brief.revision % 2 else gates:
+            layers = [*head_start, *replace(focus, gated_verbs=gated).layers()]
+            yield layers, "From its own furthest point, with fewer ways to stray, the agent sometimes wins."
 
 
-def _with_rails(brief: Brief, cluster: _Findings) -> Iterator[Idea]:
+def _against_losing_steps(brief: Brief, cluster: _Findings) -> Iterator[Idea]:
     """Ideas for a task that the agent loses by a step of its own."""
     verbs = cluster.verbs(found.FATAL)
     # Where one verb ends every episode, the task needs it, and a loss before the wait may only have come too soon.
     waiting = verbs if len(verbs) == 1 else []
-    played = played_so_far(brief)[len(brief.baseline) if waiting else 0 :]
+    played = _episodes(brief)[len(brief.baseline) if waiting else 0 :]
     lost = [[move.command.text for move in moves_of(each)] for each in played if each.ending == "done" and not each.won]
     repeated = {commands[-1] for commands in lost if commands and commands[-1] in commands[:-1]}
     never = {commands[-1] for commands in lost if commands} - repeated
-    safer = rails(sorted(never), sorted(repeated), waiting)
+    safer = block_losing_commands(sorted(never), sorted(repeated), waiting)
     if brief.revision % 2 and not waiting:
-        targets = sorted(content_words(brief.task.goal))
-        strays = Focus(targets, [], verbs, [], [], [], no_circles=False).contract()
-        yield [safer, strays], "Without the verbs that lose such tasks, the agent sometimes wins."
+        focus = Focus(targets=sorted(content_words(brief.task.goal)), stray_verbs=verbs)
+        yield [safer, *focus.layers()], "Without the verbs that lose such tasks, the agent sometimes wins."
     yield [safer], "Without the steps that have lost this task, the agent sometimes wins."
 
 
-def played_so_far(brief: Brief) -> list[Episode]:
+def _episodes(brief: Brief) -> list[Episode]:
     return [*brief.baseline, *(episode for attempt in brief.attempts for episode in attempt.episodes if episode.graded)]
 
 
@@ -80,7 +79,7 @@ def _focus(brief: Brief, cluster: _Findings, share: float) -> Focus:
     handling = cluster
     if not cluster.verbs(found.HANDLED):
         # The cluster never reached its targets, so only this task's other failures can say what goes wrong then.
-        own = [found.diagnose(episode, brief.baseline) for episode in played_so_far(brief) if not episode.won]
+        own = [found.diagnose(episode, brief.baseline) for episode in _episodes(brief) if not episode.won]
         handling = _Findings([each for each in own if each.findings[found.HANDLED]])
     return Focus(
         targets=sorted(targets),
@@ -93,12 +92,11 @@ def _focus(brief: Brief, cluster: _Findings, share: float) -> Focus:
     )
 
 
-def _head_starts(episodes: Sequence[Episode], focus: Focus) -> Iterator[Stage]:
+def _head_starts(episodes: Sequence[Episode], targets: frozenset[str]) -> list[Stage]:
     """The starts of the agent's own episodes, up to where it first got to a target. The shortest come first."""
     starts = []
     for episode in episodes:
-        moves = moves_of(episode)
-        reached = [at for at, move in enumerate(moves) if found.on_target(move, frozenset(focus.targets))]
+        reached = [at for at, move in enumerate(moves_of(episode)) if found.on_target(move, targets)]
         if reached:
-            starts.append([step.env_action for step in episode.steps if step.env_action][: reached[0] + 1])
-    return (Stage(actions=start) for start in sorted(starts, key=len))
+            starts.append(env_actions(episode.steps)[: reached[0] + 1])
+    return [Stage(actions=start) for start in sorted(starts, key=len)]
