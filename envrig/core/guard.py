@@ -5,7 +5,7 @@ import inspect
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from os import PathLike
 from typing import Any, Self, TypeVar, cast
 
@@ -22,13 +22,13 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 @dataclass
-class _Passage:
-    """One call on its way in: the Contracts that let it by, each with the action that it passed on."""
+class _Call:
+    """A call as the Contracts passed it on. Unless it is blocked, the caller runs it and sets `result`."""
 
-    action: Action
+    name: str
     args: dict[str, Any]
-    passed: list[tuple[Hooks, Action]] = field(default_factory=list)
-    blocked: Observation | None = None
+    is_blocked: bool
+    result: Any = None
 
 
 class Guard:
@@ -52,25 +52,25 @@ class Guard:
         self._state = state
         self._tools: dict[str, Callable[..., Any]] = {}
         self._lock = threading.RLock()
-        self._open = ExitStack()
-        self._fault: LayerError | SandboxError | None = None
+        self._sandboxes = ExitStack()
+        self._error: LayerError | SandboxError | None = None
         self.reset()
 
     def reset(self) -> None:
         """Forget what the Contracts remember, for a new conversation."""
         with self._lock:
-            self._fault = None
-            with self._while_sound():
+            self._error = None
+            with self._unless_broken():
                 retried(self._open_contracts)
 
     def call(self, name: str, args: Mapping[str, Any], run: Callable[[str, dict[str, Any]], Any]) -> Any:
         """Guard one call. `run(name, args)` carries it out, unless it is blocked. An altered result is text."""
         if not isinstance(args, Mapping):
             raise EnvrigError(f"the arguments of {name} must be a dict. If they are JSON text, pass json.loads(text).")
-        passage = self._inward(name, args)
-        with self._telling_of_faults(passage):
-            result = None if passage.blocked else run(passage.action.name, passage.args)
-        return self._outward(passage, result)
+        with self._guarded(name, args) as call:
+            if not call.is_blocked:
+                call.result = run(call.name, call.args)
+        return call.result
 
     def tool(self, function: Function) -> Function:
         """Guard a function, plain or async. It keeps its name, signature and docstring, for a framework to read."""
@@ -81,28 +81,22 @@ class Guard:
             )
         self._tools[name] = function
 
-        def named(args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
-            """With the defaults and in one order, so that a pattern sees a call however it was written."""
-            bound = signature.bind(*args, **kwargs)
-            bound.apply_defaults()
-            further = next((each.name for each in signature.parameters.values() if each.kind == each.VAR_KEYWORD), "")
-            extra = dict(sorted(bound.arguments.pop(further, {}).items()))
-            return bound.arguments | extra
+        @functools.wraps(function)
+        def guarded(*args: Any, **kwargs: Any) -> Any:
+            return self.call(name, _by_name(signature.bind(*args, **kwargs)), self._run_tool)
 
-        def plain(*args: Any, **kwargs: Any) -> Any:
-            return self.call(name, named(args, kwargs), self._run_tool)
+        @functools.wraps(function)
+        async def guarded_async(*args: Any, **kwargs: Any) -> Any:
+            with self._guarded(name, _by_name(signature.bind(*args, **kwargs))) as call:
+                if not call.is_blocked:
+                    result = self._run_tool(call.name, call.args)
+                    call.result = await result if inspect.isawaitable(result) else result
+            return call.result
 
-        async def awaiting(*args: Any, **kwargs: Any) -> Any:
-            passage = self._inward(name, named(args, kwargs))
-            with self._telling_of_faults(passage):
-                result = None if passage.blocked else self._run_tool(passage.action.name, passage.args)
-                result = await result if inspect.isawaitable(result) else result
-            return self._outward(passage, result)
-
-        return cast(Function, functools.wraps(function)(awaiting if inspect.iscoroutinefunction(function) else plain))
+        return cast(Function, guarded_async if inspect.iscoroutinefunction(function) else guarded)
 
     def close(self) -> None:
-        self._open.close()
+        self._sandboxes.close()
 
     def __enter__(self) -> Self:
         return self
@@ -113,60 +107,68 @@ class Guard:
     def _open_contracts(self) -> None:
         self.close()
         self._outermost_first = [
-            self._open.enter_context(closing(Hooks(name, code, 0, self._state)))
+            self._sandboxes.enter_context(closing(Hooks(name, code, 0, self._state)))
             for name, code in reversed(self._code.items())
         ]
-
-    @contextmanager
-    def _while_sound(self) -> Iterator[None]:
-        """A broken Contract that only rewrites answers would otherwise let each further call run before it raises."""
-        with self._lock:
-            if self._fault:
-                raise self._fault
-            try:
-                yield
-            except (LayerError, SandboxError) as fault:
-                self._fault = fault
-                raise
 
     def _run_tool(self, name: str, args: dict[str, Any]) -> Any:
         if name not in self._tools:
             raise LayerError(f"a Contract rewrote a call to '{name}', which this Guard does not guard.")
         return self._tools[name](**args)
 
-    def _inward(self, name: str, args: Mapping[str, Any]) -> _Passage:
+    @contextmanager
+    def _guarded(self, name: str, args: Mapping[str, Any]) -> Iterator[_Call]:
+        """Passes a call inward through the Contracts, and after the `with` block passes its result outward."""
         shown = to_jsonable_python(args, fallback=lambda value: type(value).__name__, bytes_mode="base64")
-        passage = _Passage(Action(name, shown), dict(args))
-        with self._while_sound():
+        action, blocked, passed = Action(name, shown), None, []
+        with self._unless_broken():
             for hooks in self._outermost_first:
-                allowed = hooks.before_step(passage.action)
-                if isinstance(allowed, Observation):
-                    passage.blocked = allowed
+                outcome = hooks.before_step(action)
+                if isinstance(outcome, Observation):
+                    blocked = outcome
                     break
-                passage.action = allowed
-                passage.passed.append((hooks, allowed))
+                action = outcome
+                passed.append((hooks, action))
         # An argument that no Contract changed stays the object that it was.
-        passage.args = {k: args[k] if (k, v) in shown.items() else v for k, v in passage.action.args.items()}
-        return passage
+        own_args = {key: args[key] if (key, value) in shown.items() else value for key, value in action.args.items()}
+        call = _Call(action.name, own_args, is_blocked=blocked is not None)
+        try:
+            yield call
+        except Exception as error:  # the Contracts must learn of it, since the call may have done part of its work
+            self._pass_outward(passed, Observation(repr(error), error=repr(error)))
+            raise
+        answer = blocked or _as_observation(call.result)
+        text = self._pass_outward(passed, answer).text
+        if blocked or text != answer.text:
+            call.result = text
 
-    def _outward(self, passage: _Passage, result: Any) -> Any:
-        text = result if isinstance(result, str) else to_json(result, fallback=str, bytes_mode="base64").decode()
-        seen = self._answered(
-            passage, passage.blocked or Observation(text, error=text if looks_like_error(text) else None)
-        )
-        return result if seen.text == text and not passage.blocked else seen.text
-
-    def _answered(self, passage: _Passage, seen: Observation) -> Observation:
-        with self._while_sound():
-            for hooks, action in reversed(passage.passed):
-                seen = hooks.after_step(action, seen)
-        return seen
+    def _pass_outward(self, passed: list[tuple[Hooks, Action]], observation: Observation) -> Observation:
+        with self._unless_broken():
+            for hooks, action in reversed(passed):
+                observation = hooks.after_step(action, observation)
+        return observation
 
     @contextmanager
-    def _telling_of_faults(self, passage: _Passage) -> Iterator[None]:
-        """A call that raised may have done part of its work."""
-        try:
-            yield
-        except Exception as fault:
-            self._answered(passage, Observation(repr(fault), error=repr(fault)))
-            raise
+    def _unless_broken(self) -> Iterator[None]:
+        """A broken Contract that only rewrites answers would otherwise let each further call run before it raises."""
+        with self._lock:
+            if self._error:
+                raise self._error
+            try:
+                yield
+            except (LayerError, SandboxError) as error:
+                self._error = error
+                raise
+
+
+def _by_name(bound: inspect.BoundArguments) -> dict[str, Any]:
+    """With the defaults and in one order, so that a pattern sees a call however it was written."""
+    bound.apply_defaults()
+    keywords = next((each.name for each in bound.signature.parameters.values() if each.kind == each.VAR_KEYWORD), "")
+    extra = dict(sorted(bound.arguments.pop(keywords, {}).items()))
+    return bound.arguments | extra
+
+
+def _as_observation(result: Any) -> Observation:
+    text = result if isinstance(result, str) else to_json(result, fallback=str, bytes_mode="base64").decode()
+    return Observation(text, error=text if looks_like_error(text) else None)

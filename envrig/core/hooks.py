@@ -63,7 +63,7 @@ class Hooks:
         return self.filter_observation(self.modify_transition(passed, observation))
 
     def filter_action(self, action: Action) -> Action | str:
-        """The action to pass inward, or what to tell the agent instead."""
+        """The action to pass inward, or the message that blocks it."""
         if "filter_action" not in self._sandbox.defined:
             return action
         returned = self._call("filter_action", plain_action(action))
@@ -87,10 +87,8 @@ class Hooks:
             return observation
         given = {key: getattr(observation, key) for key in _ReturnedObservation.model_fields}
         checked = self._checked(hook, _ReturnedObservation, self._call(hook, *leading, given))
-        shown = encodable(given)
-        return replace(
-            observation, **{k: v for k, v in checked.model_dump(exclude_unset=True).items() if v != shown[k]}
-        )
+        shown, returned = encodable(given), checked.model_dump(exclude_unset=True)
+        return replace(observation, **{key: value for key, value in returned.items() if value != shown[key]})
 
     def _call(self, hook: str, *given: Any) -> Any:
         returned = self._sandbox.call(hook, *encodable((*given, self._state())))

@@ -10,7 +10,7 @@ from envrig.utils.errors import LayerError
 
 
 def measured(code: str, episode: Episode) -> float:
-    """It sees the agent's own actions that got through, and the bare answers: nothing that tells of a wrapper."""
+    """It sees the agent's own actions that got through, and the bare answers: nothing that reveals a wrapper."""
     steps = [
         {"action": plain_action(step.action), "text": step.env_observation.text, "error": step.env_observation.error}
         for step in episode.steps

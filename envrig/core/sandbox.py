@@ -42,14 +42,6 @@ _TRIES = 3
 _Result = TypeVar("_Result")
 
 
-class _CodeError(ValueError):
-    """The code did not parse, raised or passed a limit."""
-
-    def __init__(self, error: MontyError) -> None:
-        super().__init__(str(error))
-        self.detail = error.display() if isinstance(error, MontyRuntimeError | MontySyntaxError) else str(error)
-
-
 @cache
 def _pool() -> Monty:
     # Every live Contract holds a process; the default cap, one per core, would deadlock a deep stack.
@@ -61,16 +53,17 @@ def _pool() -> Monty:
 
 
 @contextmanager
-def _faults_by_owner(name: str) -> Iterator[None]:
+def _sandbox_errors(name: str) -> Iterator[None]:
+    """Turns what is not the code's doing into a SandboxError. So a MontyError that gets past is the code's own."""
     try:
         yield
     except (MontyError, RuntimeError, OSError, psutil.Error) as error:
-        if isinstance(error, MontyError) and _is_the_codes_fault(error):
-            raise _CodeError(error) from error
+        if _is_caused_by_the_code(error):
+            raise
         raise SandboxError(f"the sandbox of {name} failed, through no fault of its code: {error}") from error
 
 
-def _is_the_codes_fault(error: MontyError) -> bool:
+def _is_caused_by_the_code(error: Exception) -> bool:
     if isinstance(error, MontyCrashedError):
         return error.timed_out and "CPU allowance" in str(error)  # stuck in one long operation, such as a search
     if isinstance(error, MontyRuntimeError):
@@ -87,26 +80,29 @@ def retried(work: Callable[[], _Result]) -> _Result:
 
 
 def evaluate(expression: str, names: dict[str, Any]) -> Any:
-    """The value of an expression over plain data. A fault of the expression raises ValueError, with the cause."""
+    """The value of an expression over plain data. If the expression fails, it raises ValueError."""
 
     def value() -> Any:
-        with _faults_by_owner("a rule"), _pool().checkout(limits=_LIMITS, os_policy={"sleep": "zero"}) as session:
+        with _sandbox_errors("a rule"), _pool().checkout(limits=_LIMITS, os_policy={"sleep": "zero"}) as session:
             return session.feed_run(expression, inputs=names, print_callback=lambda stream, text: None)
 
-    return retried(value)
+    try:
+        return retried(value)
+    except MontyError as error:
+        raise ValueError(str(error)) from error
 
 
 class Sandbox:
     """One piece of code and its memory, for one episode. It must define at least one of `functions`.
 
-    A fault of the code raises LayerError, and one of the sandbox SandboxError. Every later call raises it again.
+    If the code fails it raises LayerError, and if the sandbox does, SandboxError. Every later call raises it again.
     """
 
     def __init__(self, name: str, code: str, seed: int, functions: Sequence[str]) -> None:
         self._name = name
         self._opened, self._seconds_allowed = time.monotonic(), _SECONDS_AT_FIRST
-        self._fault: LayerError | SandboxError | None = None
-        with _faults_by_owner(name), ExitStack() as opening:
+        self._error: LayerError | SandboxError | None = None
+        with _sandbox_errors(name), ExitStack() as opening:
             self._session = opening.enter_context(
                 _pool().checkout(
                     script_name="contract.py",
@@ -120,10 +116,10 @@ class Sandbox:
         self._run("loading", _PRELUDE)
         self._run("loading", code + "\nNone")
         self.defined = frozenset(each for each in functions if self._run("loading", _FIND.format(each)))
-        unused = [each for each in re.findall(r"^def (\w+)", code, re.MULTILINE) if _is_unused(each, code)]
-        if (strays := [each for each in unused if each not in functions]) or not self.defined:
+        unused = [each for each in _never_called(code) if each not in functions]
+        if unused or not self.defined:
             self.close()
-            problem = f"'{strays[0]}' is no hook, and nothing calls it" if strays else "it defines no hook"
+            problem = f"'{unused[0]}' is no hook, and nothing calls it" if unused else "it defines no hook"
             raise LayerError(f"{name}: {problem}. The hooks are {', '.join(functions)}.")
 
     def call(self, function: str, *arguments: Any, with_memory: bool = True) -> Any:
@@ -134,24 +130,25 @@ class Sandbox:
         self._exit.close()
 
     def _run(self, doing: str, code: str, inputs: dict[str, Any] | None = None) -> Any:
-        if self._fault:
-            raise self._fault
+        if self._error:
+            raise self._error
         try:
-            with _faults_by_owner(self._name):
+            with _sandbox_errors(self._name):
                 result = self._session.feed_run(code, inputs=inputs, print_callback=lambda stream, text: None)
                 self._seconds_allowed += _SECONDS_PER_CALL
-                too_slow = self._is_past_its_allowance()
-        except _CodeError as error:
-            raise self._failed(doing, error.detail) from error
-        except SandboxError as fault:
+                too_slow = self._is_too_slow()
+        except MontyError as error:
+            detail = error.display() if isinstance(error, MontyRuntimeError | MontySyntaxError) else str(error)
+            raise self._failed(doing, detail) from error
+        except SandboxError as error:
             self.close()
-            self._fault = fault
+            self._error = error
             raise
         if too_slow:
             raise self._failed(doing, f"its calls take more than {_SECONDS_PER_CALL} s on average")
         return result
 
-    def _is_past_its_allowance(self) -> bool:
+    def _is_too_slow(self) -> bool:
         """The clock is asked first, since that is cheaper and never shows less."""
         allowed = self._seconds_allowed
         return time.monotonic() - self._opened > allowed and self._cpu_seconds() - self._used_before > allowed
@@ -162,9 +159,12 @@ class Sandbox:
 
     def _failed(self, doing: str, detail: str) -> LayerError:
         self.close()
-        self._fault = LayerError(f"{self._name} failed in {doing}: {detail[-2000:]}")
-        return self._fault
+        self._error = LayerError(f"{self._name} failed in {doing}: {detail[-2000:]}")
+        return self._error
 
 
-def _is_unused(function: str, code: str) -> bool:
-    return len(re.findall(rf"\b{function}\b", re.sub(r"(?m)(^|\s)# .*", "", code))) == 1
+def _never_called(code: str) -> list[str]:
+    """The top-level functions whose name appears only where they are defined."""
+    uncommented = re.sub(r"(?m)(^|\s)# .*", "", code)
+    defined = re.findall(r"^def (\w+)", code, re.MULTILINE)
+    return [name for name in defined if len(re.findall(rf"\b{name}\b", uncommented)) == 1]

@@ -23,7 +23,7 @@ def split_tasks(env: Environment, seed: int = 0, held_out_share: float = HELD_OU
 
 
 def _require_one_spelling(splits: list[str]) -> None:
-    """Any unknown split is held out, so a slip would silently take a task out of training."""
+    """Any unknown split is held out, so a typo would silently take a task out of training."""
     spellings: dict[str, str] = {}
     for split in splits:
         if (usual := spellings.setdefault(split.strip().casefold(), split)) != split:

@@ -79,7 +79,7 @@ class ToolEnvironment(Environment):
     def reset(self, task_id: str, seed: int = 0) -> Observation:
         if (opening := self.start(self.task(task_id), seed)) is None:
             raise EnvrigError("start() must return the text that the agent sees first.")
-        return self._observed(opening)
+        return self._observation(opening)
 
     def step(self, action: Action) -> Observation:
         tools = _tools_of(type(self))
@@ -92,9 +92,9 @@ class ToolEnvironment(Environment):
             if action.name not in tools:
                 raise ToolError(f"There is no tool '{action.name}'. {suggest(action.name, tools)}")
             typed = tools[action.name]
-            return self._observed(getattr(self, typed.method_name)(**typed.arguments(action)), typed.ends)
-        except ToolError as refusal:
-            return self._observed(Observation(str(refusal), error=str(refusal)))
+            return self._observation(getattr(self, typed.method_name)(**typed.arguments(action)), typed.ends)
+        except ToolError as error:
+            return self._observation(Observation(str(error), error=str(error)))
 
     def action_for(self, command: str) -> Action:
         return Action.parse(command) or Action(command)
@@ -103,16 +103,14 @@ class ToolEnvironment(Environment):
     def _tasks_by_id(self) -> dict[str, Task]:
         return {task.id: task for task in self.tasks()}
 
-    def _observed(self, result: object, ends: bool = False) -> Observation:
+    def _observation(self, result: object, ends: bool = False) -> Observation:
+        if result is None:
+            result = "Done."
         if not isinstance(result, Observation):
-            result = Observation("Done." if result is None else result if isinstance(result, str) else _json(result))
+            result = Observation(result if isinstance(result, str) else to_json(result).decode())
         if result.actions is None and (available := self.available()) is not None:
             result = replace(result, actions=[str(action) for action in available])
         return replace(result, done=True) if ends and not result.error else result
-
-
-def _json(value: object) -> str:
-    return to_json(value).decode()
 
 
 class _TypedTool:

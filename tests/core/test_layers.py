@@ -204,7 +204,7 @@ def test_a_file_saved_on_windows_loads_and_runs_nothing(tmp_path):
     ],
     ids=["newer", "misspelt", "misspelt-action", "syntax", "utf-16", "huge"],
 )
-def test_a_bad_file_names_its_fault(tmp_path, content, message):
+def test_a_bad_file_names_its_problem(tmp_path, content, message):
     (tmp_path / "w.json").write_bytes(content)
     with pytest.raises(EnvrigError, match=message):
         Wrapper.load(tmp_path / "w.json")

@@ -38,7 +38,7 @@ def test_files_and_variables_are_out_of_reach(tmp_path, monkeypatch):
         ("return {'text': '', 'data': {'f': [1.5, {2}]}}", "plain data"),
     ],
 )
-def test_a_layers_fault_is_an_error_and_harms_no_later_episode(body, message):
+def test_a_layer_that_fails_is_an_error_and_harms_no_later_episode(body, message):
     episode = episode_with(body)
     assert episode.outcome == "error"
     assert message in episode.error

@@ -182,7 +182,7 @@ def test_toy24_needs_every_number_and_offers_solvable_hands_alone():
     assert envrig.play(Scripted(*actions), env, "3-3-8-8").won
 
 
-@pytest.mark.parametrize("slip", ["Train", "train ", "DEV", "Test"])
-def test_a_split_that_is_nearly_another_is_refused(slip):
-    with pytest.raises(EnvrigError, match=f"split is '{slip}'"):
-        split_tasks(Listed(Task("a", "A", "train"), Task("b", "B", "test"), Task("c", "C", slip)))
+@pytest.mark.parametrize("typo", ["Train", "train ", "DEV", "Test"])
+def test_a_split_that_is_nearly_another_is_refused(typo):
+    with pytest.raises(EnvrigError, match=f"split is '{typo}'"):
+        split_tasks(Listed(Task("a", "A", "train"), Task("b", "B", "test"), Task("c", "C", typo)))

@@ -28,7 +28,7 @@ class Doors(Environment):
 
 def agent(env, skills):
     advice = " ".join(skill.content for skill in skills)
-    # Any change of the prompt reshuffles a model's luck, and so it does here.
+    # Any change of the prompt changes a model's random draws, and so it does here.
     rng = random.Random(f"{env.seed} {advice}")
     for habit in ("knock", "kick"):
         if habit in advice:
