@@ -6,8 +6,9 @@ from datetime import date
 
 import pytest
 from pydantic import ValidationError
+from toys import Counting
 
-from envrig import Contract, EnvrigError, Guard, LayerError, Stage, Wrapper
+from envrig import Contract, EnvrigError, Guard, LayerError, Stage, Wrapper, wrap
 
 
 def guard(*contracts):
@@ -102,6 +103,31 @@ def test_contracts_stack_as_in_an_episode_and_may_rewrite_a_call():
     assert guarded.call("pay", {"n": 99}, lambda name, args: args) == {"n": 3}
     cap["cap"] = 99
     assert guarded.call("pay", {"n": 1}, None) == "never "
+
+
+TRACED = Contract(
+    code="""
+def filter_action(action, state, memory):
+    memory["hooks"] = ["action"]
+    return {"block": "no"} if command_of(action) == "down" else action
+
+def modify_transition(action, observation, state, memory):
+    memory["hooks"].append("transition")
+    return observation
+
+def filter_observation(observation, state, memory):
+    return {"text": " ".join(memory.get("hooks", []) + ["observation"])}
+"""
+)
+
+
+@pytest.mark.parametrize(
+    ("command", "hooks"), [("up", "action transition observation"), ("down", "action observation")]
+)
+def test_a_guard_and_an_episode_call_the_same_hooks_in_the_same_order(command, hooks):
+    with guard(TRACED) as guarded, wrap(Counting(), TRACED) as env:
+        env.reset("to-1")
+        assert guarded.call("do", {"text": command}, lambda name, args: "ok") == env.step(command).text == hooks
 
 
 def test_a_contract_that_breaks_lets_nothing_through():
