@@ -8,7 +8,7 @@ from functools import cache, lru_cache
 from typing import Any, TypeVar
 from urllib.parse import quote
 
-from pydantic_core import SchemaValidator, core_schema, to_json
+from pydantic_core import PydanticSerializationError, SchemaValidator, core_schema, to_json
 
 from envrig.utils.texts import encodable, map_texts
 
@@ -69,12 +69,8 @@ class Secrets:
         self._masks: dict[str, str] = {}
         self._by_context = by_context
         self._numbered = 0
-        values = {os.environ.get(name, "").strip(): name for name in _secret_variables(tuple(os.environb))}
-        self._known = {value: name for value, name in values.items() if len(value) >= _SHORTEST}
-        self._known |= {value: "" for value in sorted(_from_settings) if value not in self._known}
-        self._known = {form: name for value, name in self._known.items() for form in _forms_of(value)}
-        whole = to_json(encodable(sources), serialize_unknown=True).decode()
-        if _SUSPECT.isinstance_python(whole) or any(_as_json(value) in whole for value in self._known):
+        self._known = _known_secrets()
+        if _may_hold_secret(encodable(sources)):
             map_texts(sources, self._note)
 
     def hide(self, value: _Value) -> _Value:
@@ -107,6 +103,8 @@ class Secrets:
 
 def masked(value: _Value) -> _Value:
     """Fit to be stored."""
+    if not _may_hold_secret(value):
+        return value
     value = encodable(value)
     return Secrets(value).hide(value)
 
@@ -136,6 +134,23 @@ def learn_secrets(settings: Mapping[str, Any]) -> None:
         return text
 
     map_texts(dict(settings), learn)
+
+
+def _known_secrets() -> dict[str, str]:
+    """Each form of each secret that this process holds, with the name of its variable if it is from one."""
+    values = {os.environ.get(name, "").strip(): name for name in _secret_variables(tuple(os.environb))}
+    known = {value: name for value, name in values.items() if len(value) >= _SHORTEST}
+    known |= {value: "" for value in sorted(_from_settings) if value not in known}
+    return {form: name for value, name in known.items() for form in _forms_of(value)}
+
+
+def _may_hold_secret(value: object) -> bool:
+    """One quick pass over all of it as JSON, which spares most data the search through each of its texts."""
+    try:
+        whole = to_json(value, serialize_unknown=True).decode()
+    except PydanticSerializationError:  # a lone surrogate, which `encodable` has yet to spell out
+        return True
+    return _SUSPECT.isinstance_python(whole) or any(_as_json(secret) in whole for secret in _known_secrets())
 
 
 def _key_like(text: str, name: str) -> Iterator[str]:
