@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 from experiments import ROOT, call, settings, sql
+from small_logs import LOOK, SETTLE, VERIFY, chat_of_calls, hasty_logs
 from toys import bag_of_words
 
 from envrig import EnvrigError, Guard
@@ -19,25 +20,8 @@ from envrig.results.store.query import query_store
 from envrig.testing import ScriptedEndpoint, play_every_role
 
 PLANTED = runpy.run_path(str(ROOT / "benchmarks" / "diagnose.py"))
-LOOK, VERIFY, SETTLE = ("look_up", {"order": 7}), ("verify_customer", {}), ("settle", {"answer": "refund"})
 HASTY = "finishes without a successful `verify_customer` first"
 STORE = Path("data/envrig.duckdb")
-
-
-def chat(task, reward, *calls, trial=0):
-    messages = [{"role": "user", "content": f"Help me with case {task}."}]
-    for name, arguments in calls:
-        function = {"name": name, "arguments": json.dumps(arguments)}
-        messages.append({"role": "assistant", "tool_calls": [{"id": "c", "type": "function", "function": function}]})
-        messages.append({"role": "tool", "tool_call_id": "c", "content": "Done."})
-    return {"task_id": str(task), "trial": trial, "reward": reward, "messages": messages}
-
-
-def hasty_logs():
-    """16 of 20 losses and 1 of 20 wins settle unverified."""
-    careful, hasty = (LOOK, VERIFY, SETTLE), (LOOK, SETTLE)
-    losses = [chat(n, 0, *(hasty if n < 16 else careful)) for n in range(20)]
-    return losses + [chat(n, 1, *(hasty if n == 20 else careful)) for n in range(20, 40)]
 
 
 def add(records):
@@ -118,15 +102,15 @@ def test_a_second_diagnosis_replaces_the_first_and_leaves_an_edited_guard_alone(
 
 
 def test_the_habits_of_one_hard_task_are_no_evidence_by_being_repeated(diagnose):
-    hard = [chat("hard", 0, LOOK, ("convert", {}), SETTLE, trial=n) for n in range(30)]
-    add(hard + [chat(n, n % 2, LOOK, SETTLE) for n in range(40)])
+    hard = [chat_of_calls("hard", 0, LOOK, ("convert", {}), SETTLE, trial=n) for n in range(30)]
+    add(hard + [chat_of_calls(n, n % 2, LOOK, SETTLE) for n in range(40)])
     assert [each["name"] for each in diagnose()["clusters"]] == ["no pattern found"]
 
 
 def test_a_loss_is_set_against_the_calls_that_the_wins_of_its_task_agree_on(diagnose):
     def attempt(task, trial):
         answer = "refund" if trial < 2 else "voucher"
-        return chat(task, trial < 2, ("think", {"of": trial}), ("settle", {"answer": answer}), trial=trial)
+        return chat_of_calls(task, trial < 2, ("think", {"of": trial}), ("settle", {"answer": answer}), trial=trial)
 
     add(attempt(task, trial) for task in range(10) for trial in range(3))
     [found] = diagnose()["clusters"]
@@ -135,8 +119,12 @@ def test_a_loss_is_set_against_the_calls_that_the_wins_of_its_task_agree_on(diag
 
 
 def test_tasks_of_two_benchmarks_with_one_id_are_not_set_against_each_other(diagnose):
-    wins = [chat(task, 1, ("settle", {"answer": "refund"}), trial=trial) for task in range(10) for trial in range(2)]
-    losses = [chat(task, 0, ("settle", {"answer": "42"})) for task in range(10)]
+    wins = [
+        chat_of_calls(task, 1, ("settle", {"answer": "refund"}), trial=trial)
+        for task in range(10)
+        for trial in range(2)
+    ]
+    losses = [chat_of_calls(task, 0, ("settle", {"answer": "42"})) for task in range(10)]
     for each in losses:
         each["messages"][0]["content"] = "What is six times seven?"
     add(wins + losses)
@@ -144,12 +132,12 @@ def test_tasks_of_two_benchmarks_with_one_id_are_not_set_against_each_other(diag
 
 
 def test_a_tool_named_say_is_diagnosed_like_any_other(diagnose):
-    add(chat(n, 0, ("say", {"text": "hi"}), ("say", {"text": "hi"}), SETTLE) for n in range(5))
+    add(chat_of_calls(n, 0, ("say", {"text": "hi"}), ("say", {"text": "hi"}), SETTLE) for n in range(5))
     assert "makes the same `say` call twice or more" in diagnose(as_json=False)
 
 
 def test_without_wins_the_evidence_is_weak_and_the_guard_is_said_to_be_unchecked(diagnose):
-    add(chat(n, 0, LOOK, LOOK, SETTLE) for n in range(5))
+    add(chat_of_calls(n, 0, LOOK, LOOK, SETTLE) for n in range(5))
     printed = diagnose(as_json=False)
     assert "1. makes the same `look_up` call twice or more" in printed
     assert "Weak evidence: no wins to compare." in printed
@@ -161,10 +149,10 @@ def test_what_cannot_be_diagnosed_is_refused_with_the_way_out(diagnose):
         diagnose()
     with pytest.raises(EnvrigError, match="no logs are imported"):
         imports_version(STORE)
-    add([chat(1, None, LOOK)])
+    add([chat_of_calls(1, None, LOOK)])
     with pytest.raises(EnvrigError, match="--verdicts"):
         diagnose()
-    add([chat(2, 1, LOOK)])
+    add([chat_of_calls(2, 1, LOOK)])
     assert diagnose()["clusters"] == []
 
 

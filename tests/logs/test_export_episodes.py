@@ -5,8 +5,8 @@ import random
 import duckdb
 import pytest
 from experiments import ROOT, call
+from log_tools import mutated, read
 from small_logs import DONE, GOAL, LOGS, MISSING, chat, save
-from test_import_logs import mutated, read
 
 from envrig.cli.import_logs import import_files
 from envrig.logs.exporting.atif import write_episodes

@@ -10,8 +10,8 @@ import pytest
 from experiments import ROOT
 from small_logs import chat, inspect_sample, save
 
-from envrig.cli import import_logs as command
 from envrig.cli.import_logs import import_files
+from envrig.logs.importing import importer
 from envrig.results.store.query import query_store
 from envrig.utils.errors import EnvrigError
 
@@ -37,7 +37,7 @@ def imported(name=None, *records, **options):
 @pytest.fixture
 def added(monkeypatch, capsys):
     """How many episodes an import adds. Quick, since it builds no store."""
-    monkeypatch.setattr(command, "refresh_imports", lambda store: None)
+    monkeypatch.setattr(importer, "refresh_imports", lambda store: None)
 
     def count(name=None, *records):
         capsys.readouterr()
@@ -93,7 +93,7 @@ def test_a_file_is_known_by_its_runs(name, tasks, new, added):
     assert [added(name, *map(chat, tasks)), added(), added()] == [new, 0, 0]
 
 
-def test_a_file_that_gathers_the_runs_beside_it_adds_none_and_a_rotated_one_is_no_copy(added):
+def test_a_file_that_collects_the_runs_beside_it_adds_none_and_a_rotated_one_is_no_copy(added):
     for task in "abc":
         save(LOGS / f"{task}.json", chat(task))
     save(LOGS / "all.jsonl", *map(chat, "abc"))

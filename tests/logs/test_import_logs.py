@@ -2,26 +2,25 @@ import codecs
 import gzip
 import json
 import os
+import pkgutil
 import random
+from importlib import import_module
 
 import pytest
 import small_logs
 from experiments import call
+from log_tools import mutated, read
 from small_logs import DONE, GOAL, LOGS, MISSING, atif, chat, inspect_sample, mini_swe_agent, save
 
 from envrig.cli.import_logs import import_files
-from envrig.logs.importing import records
-from envrig.logs.importing.files import Reader
-from envrig.logs.importing.records import zipfile
+from envrig.logs import files, formats
+from envrig.logs.files import zipfile
+from envrig.logs.formats.registry import FORMATS
+from envrig.logs.importing.importer import import_logs
 from envrig.results.store.query import query_store
 from envrig.utils.errors import EnvrigError
 
-FAMILIES = sorted({family for family, _, _ in LOGS.values()})
-
-
-def read(*paths):
-    reader = Reader()
-    return [row for row, _ in reader.entries(paths)], reader.problems
+SOURCES = sorted({source for source, _, _ in LOGS.values()})
 
 
 def read_one(path):
@@ -39,9 +38,9 @@ def store(tmp_path):
     return tmp_path / "store" / "logs.duckdb"
 
 
-@pytest.mark.parametrize("family", FAMILIES)
-def test_every_real_sample_gives_its_expected_counts(family, real_data):
-    folder = real_data("logs") / family
+@pytest.mark.parametrize("source", SOURCES)
+def test_every_real_sample_gives_its_expected_counts(source, real_data):
+    folder = real_data("logs") / source
     expected = json.loads((folder / "expected.json").read_text())["files"]
     if continued := expected.pop("terminus-2/trajectory.cont-1.json", None):
         assert read(folder / "terminus-2/trajectory.cont-1.json") == ([], [])
@@ -55,9 +54,9 @@ def test_every_real_sample_gives_its_expected_counts(family, real_data):
             "tool_calls": sum(step.action.name != "say" for row in rows for step in row.record.steps),
             "successes": sum(graded) if graded or not rows else None,
         }
-        faulted = counts.pop("exit_status", None) in ("Timeout", "InternalServerError")
+        errored = counts.pop("exit_status", None) in ("Timeout", "InternalServerError")
         assert ({key: found[key] for key in counts}, problems) == (counts, []), name
-        assert all(row.source == family and row.goal and (row.outcome == "error") == faulted for row in rows), name
+        assert all(row.source == source and row.goal and (row.outcome == "error") == errored for row in rows), name
 
 
 def test_inspects_zstandard_zip_holds_the_same_episode_as_its_json(real_data):
@@ -67,7 +66,7 @@ def test_inspects_zstandard_zip_holds_the_same_episode_as_its_json(real_data):
 
 @pytest.mark.parametrize("name", ["log.json", "log.jsonl"])
 @pytest.mark.parametrize("log", LOGS)
-def test_each_family_is_known_by_its_content_and_gives_the_same_steps(log, name, tmp_path):
+def test_each_format_is_known_by_its_content_and_gives_the_same_steps(log, name, tmp_path):
     row = read_one(save(tmp_path / name, log()))
     assert (row.source, row.outcome, row.steps, row.goal) == (*LOGS[log], GOAL)
     assert [(step.action.name, step.action.args, step.observation.text) for step in row.record.steps] == [
@@ -76,6 +75,20 @@ def test_each_family_is_known_by_its_content_and_gives_the_same_steps(log, name,
         ("say", {"text": DONE}, ""),
     ]
     assert [step.observation.error for step in row.record.steps] == [None, MISSING, None]
+
+
+def test_every_format_is_registered_and_has_a_small_log():
+    modules = [import_module(f"{formats.__name__}.{each.name}") for each in pkgutil.iter_modules(formats.__path__)]
+    assert {module.FORMAT for module in modules if hasattr(module, "FORMAT")} == set(FORMATS)
+    assert sorted(each.name for each in FORMATS) == SOURCES
+
+
+def test_the_library_returns_what_happened_and_prints_nothing(tmp_path, store, capsys):
+    log = save(tmp_path / "log.jsonl", chat("a", reward=1), {"what": 1}, chat("b"))
+    first, second = import_logs([log], store), import_logs([log], store)
+    assert (first.ok, first.saved, first.added["episodes"], first.problem_count) == (False, True, 2, 1)
+    assert (second.added["episodes"], second.repeats, second.outcomes) == (0, 2, {"success": 1, "unknown": 1})
+    assert capsys.readouterr() == ("", "")
 
 
 def test_parallel_calls_share_a_turn_and_arguments_may_be_an_object_or_unfinished(tmp_path):
@@ -114,7 +127,7 @@ def test_a_harbor_trial_gives_its_task_its_reward_and_its_continuation_once(tmp_
     assert "it goes on in 'more.json'" in read(tmp_path)[1][0]
 
 
-def test_a_report_beside_a_log_grades_it_even_later_but_a_providers_fault_is_no_loss(tmp_path, store):
+def test_a_report_beside_a_log_grades_it_even_later_but_a_providers_error_is_no_loss(tmp_path, store):
     logs = tmp_path / "logs"
     for task, status in {"won": "Submitted", "lost": "LimitsExceeded", "cut": "RateLimitError"}.items():
         save(logs / f"{task}.traj.json", mini_swe_agent(status) | {"instance_id": task})
@@ -270,11 +283,9 @@ def test_what_only_looks_like_a_key_stays(tmp_path):
     assert read_one(save(tmp_path / "log.json", [{"role": "user", "content": text}])).goal == text
 
 
-@pytest.mark.parametrize(
-    ("name", "limit"), [("a.json", records.MAX_DOCUMENT_BYTES), ("a.jsonl", records.MAX_FILE_BYTES)]
-)
+@pytest.mark.parametrize(("name", "limit"), [("a.json", files.MAX_DOCUMENT_BYTES), ("a.jsonl", files.MAX_FILE_BYTES)])
 def test_a_file_beyond_its_limit_is_refused_by_its_size(name, limit, tmp_path):
-    os.truncate(file := save(tmp_path / name, chat()), limit + 1)  # a hole, which takes no room on disk
+    os.truncate(file := save(tmp_path / name, chat()), limit + 1)  # a hole, which takes no space on disk
     rows, [problem] = read(file)
     file.unlink()
     assert not rows
@@ -282,7 +293,7 @@ def test_a_file_beyond_its_limit_is_refused_by_its_size(name, limit, tmp_path):
 
 
 def test_a_line_or_sample_that_is_too_long_or_too_deep_costs_no_other(tmp_path, monkeypatch):
-    monkeypatch.setattr(records, "MAX_LINE_BYTES", 300_000)
+    monkeypatch.setattr(files, "MAX_LINE_BYTES", 300_000)
     long = {"note": "x" * 700_000}
     lines = [json.dumps(chat("a") | long), "[" * 100_000 + "]" * 100_000, json.dumps(chat("b"))]
     (tmp_path / "log.jsonl").write_text("\n".join(lines))
@@ -290,35 +301,10 @@ def test_a_line_or_sample_that_is_too_long_or_too_deep_costs_no_other(tmp_path, 
     rows, (too_long, too_deep, too_large) = read(tmp_path)
     assert [row.task_id for row in rows] == ["b", "c"]
     assert "line 1: it is longer than 300,000 bytes" in too_long
-    assert f"line 2: it is nested more than {records.MAX_NESTING} deep" in too_deep
+    assert f"line 2: it is nested more than {files.MAX_NESTING} deep" in too_deep
     assert "0_epoch_1.json: unpacked, it is larger" in too_large
-    monkeypatch.setattr(records, "MAX_UNPACKED_BYTES", 600_000)
+    monkeypatch.setattr(files, "MAX_UNPACKED_BYTES", 600_000)
     assert read(zipped) == ([], [f"{zipped}: unpacked, it is larger than 600,000 bytes. Split it"])
-
-
-def nested(depth):
-    return [nested(depth - 1)] if depth else []
-
-
-ODD = [None, True, -1, 10**30, 1e308, float("nan"), "", "\0\ud83d", "{", "9" * 30, [], {}, [None], [{}], nested(190)]
-
-
-def places_in(value):
-    for key, inner in value.items() if isinstance(value, dict) else enumerate(value) if isinstance(value, list) else ():
-        yield value, key
-        yield from places_in(inner)
-
-
-def mutated(text, rng):
-    """With up to three values dropped, or replaced by something odd or by another of its own."""
-    log = json.loads(text)
-    places = list(places_in(log))
-    others = [json.dumps(holder[key]) for holder, key in places]
-    for holder, key in rng.sample(places, rng.randint(1, 3)):
-        holder[key] = rng.choice(ODD) if rng.random() < 0.7 else json.loads(rng.choice(others))
-        if isinstance(holder, dict) and rng.random() < 0.2:
-            del holder[key]
-    return json.dumps(log)
 
 
 def test_mutated_logs_are_imported_or_named_and_never_crash(tmp_path, store):
@@ -333,10 +319,10 @@ def test_mutated_logs_are_imported_or_named_and_never_crash(tmp_path, store):
             data[rng.randrange(len(data))] = rng.randrange(256)
         (folder / f"{number}.jsonl").write_bytes(data)
     assert not import_files([folder], store, success_at=1)
-    assert sorted(query_store(store, "SELECT DISTINCT source FROM episodes").rows) == [(name,) for name in FAMILIES]
+    assert sorted(query_store(store, "SELECT DISTINCT source FROM episodes").rows) == [(name,) for name in SOURCES]
 
 
-def test_a_reason_for_a_loss_is_no_fault_a_replys_id_is_no_task_and_a_new_grade_is_taken(tmp_path, store):
+def test_a_reason_for_a_loss_is_no_error_a_replys_id_is_no_task_and_a_new_grade_is_taken(tmp_path, store):
     talk = {
         "messages": [{"role": "user", "content": "Add up."}, {"role": "assistant", "content": "GIT_TOKEN=" + "a1" * 14}]
     }
@@ -353,8 +339,8 @@ def test_a_gzip_that_is_cut_or_unpacks_to_too_much_is_named_and_its_whole_lines_
     (cut := tmp_path / "cut.jsonl.gz").write_bytes(gzip.compress(lines)[:-30])
     rows, [problem] = read(cut)
     assert len(rows) > 50 and "the gzip is damaged or cut off" in problem
-    monkeypatch.setattr(records, "MAX_FILE_BYTES", 10_000)
-    monkeypatch.setattr(records, "MAX_DOCUMENT_BYTES", 10_000)
+    monkeypatch.setattr(files, "MAX_FILE_BYTES", 10_000)
+    monkeypatch.setattr(files, "MAX_DOCUMENT_BYTES", 10_000)
     for name in ("large.jsonl.gz", "large.json.gz"):
         (tmp_path / name).write_bytes(gzip.compress(lines))
         rows, [problem] = read(tmp_path / name)

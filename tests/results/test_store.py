@@ -12,8 +12,7 @@ from pathlib import Path
 import duckdb
 import pytest
 from experiments import ROOT
-from small_logs import chat, save
-from test_diagnose import hasty_logs
+from small_logs import chat, hasty_logs, save
 from typer.testing import CliRunner
 
 from envrig.cli import app

@@ -1,9 +1,10 @@
-"""One small episode as each family of log holds it: `ls` works, `cat b` fails, and the agent says that it is done."""
+"""One small episode as each log format holds it: `ls` works, `cat b` fails, and the agent says that it is done."""
 
 import json
 
 GOAL, DONE, MISSING = "Find the café's menu.", "It is in a.", "Error: no file b"
 COMMANDS = (("c1", "ls", "a"), ("c2", "cat b", MISSING))
+LOOK, VERIFY, SETTLE = ("look_up", {"order": 7}), ("verify_customer", {}), ("settle", {"answer": "refund"})
 ASKED = {"role": "user", "content": GOAL}
 
 
@@ -142,7 +143,7 @@ def otlp():
     return {"resourceSpans": [{"scopeSpans": [{"spans": listed}]}]}
 
 
-# Each with its family, its outcome and its count of steps.
+# Each with its format, its outcome and its count of steps.
 LOGS = {
     chat: ("openai-chat", "unknown", 3),
     responses: ("openai-responses", "success", 2),
@@ -156,6 +157,22 @@ LOGS = {
     spans: ("otel-genai", "unknown", 3),
     otlp: ("otel-genai", "unknown", 3),
 }
+
+
+def chat_of_calls(task, reward, *calls, trial=0):
+    messages = [{"role": "user", "content": f"Help me with case {task}."}]
+    for name, arguments in calls:
+        function = {"name": name, "arguments": json.dumps(arguments)}
+        messages.append({"role": "assistant", "tool_calls": [{"id": "c", "type": "function", "function": function}]})
+        messages.append({"role": "tool", "tool_call_id": "c", "content": "Done."})
+    return {"task_id": str(task), "trial": trial, "reward": reward, "messages": messages}
+
+
+def hasty_logs():
+    """16 of 20 losses and 1 of 20 wins settle unverified."""
+    careful, hasty = (LOOK, VERIFY, SETTLE), (LOOK, SETTLE)
+    losses = [chat_of_calls(n, 0, *(hasty if n < 16 else careful)) for n in range(20)]
+    return losses + [chat_of_calls(n, 1, *(hasty if n == 20 else careful)) for n in range(20, 40)]
 
 
 def save(path, *records):

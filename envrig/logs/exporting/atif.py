@@ -38,8 +38,8 @@ def write_episodes(store: Path, folder: Path, stage: str | None = None) -> int:
 
 
 def _trajectory(episode: Episode, place: dict[str, Any], agent: dict[str, str]) -> dict[str, Any]:
-    told = {name: getattr(episode, name) for name in EpisodeExtra.model_fields if name not in (*place, "version")}
-    about = EpisodeExtra(version=1, **told, **place).model_dump(mode="json") | place | {"outcome": episode.outcome}
+    fields = {name: getattr(episode, name) for name in EpisodeExtra.model_fields if name not in (*place, "version")}
+    about = EpisodeExtra(version=1, **fields, **place).model_dump(mode="json") | place | {"outcome": episode.outcome}
     steps = [{"step_id": number, **step} for number, step in enumerate(_steps(episode, place["stage"]), 1)]
     return {
         "schema_version": "ATIF-v1.8",
@@ -65,7 +65,8 @@ def _steps(episode: Episode, stage: str) -> Iterator[dict[str, Any]]:
             yield _step("system", f"A Stage acted: {first.env_action}", "stage", first) | result
         elif is_prose(turn):
             yield _step("agent", first.message or "", "turn", first)
-            yield from [_step("user", first.observation.text, "answer")] if first.observation.text else []
+            if first.observation.text:
+                yield _step("user", first.observation.text, "answer")
         else:
             yield _step("agent", first.message or "", "turn", *turn) | _calls(turn, number)
 

@@ -62,9 +62,9 @@ def _chat(episode: Episode, logged: bool) -> list[dict[str, Any]]:
         return []
     # Where the agent greets first, the goal is the answer to that.
     greets = replies[1:2] == [{"role": "user", "content": asked}]
-    prompt = [{"role": "system", "content": system}] * bool(system) + [{"role": "user", "content": asked}] * (
-        not greets
-    )
+    prompt = [{"role": "system", "content": system}] if system else []
+    if not greets:
+        prompt.append({"role": "user", "content": asked})
     return masked([*prompt, *replies])
 
 
@@ -74,7 +74,8 @@ def _messages(turn: list[Step], number: int) -> Iterator[dict[str, Any]]:
     calls = [(f"call_{number}_{at}", step.action, step.observation) for at, step in enumerate(turn) if step.action]
     if is_prose(turn):
         yield {"role": "assistant", "content": first.message or ""}
-        yield from [{"role": "user", "content": first.observation.text}] if first.observation.text else []
+        if first.observation.text:
+            yield {"role": "user", "content": first.observation.text}
     elif calls:
         listed = [
             {"id": key, "type": "function", "function": {"name": call.name, "arguments": to_json(call.args).decode()}}

@@ -6,10 +6,10 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any, Literal
 
-from envrig.logs.formats.beside import add_trial_result
-from envrig.logs.formats.messages import Part, at
+from envrig.logs.files import MAX_DOCUMENT_BYTES
+from envrig.logs.formats.base import LogFormat, Part, Record, at
 from envrig.logs.formats.transcript import Transcript, text_of, tool_call
-from envrig.logs.importing.records import MAX_DOCUMENT_BYTES
+from envrig.logs.formats.verdict_files import add_trial_result
 from envrig.utils.errors import EnvrigError
 from envrig.utils.textfiles import read_json
 
@@ -46,11 +46,11 @@ class _Trajectory(Part):
     continued_trajectory_ref: str | None = None
 
 
-def recognises(record: dict[str, Any]) -> bool:
+def recognises(record: Record) -> bool:
     return str(record.get("schema_version")).startswith("ATIF-")
 
 
-def read(record: dict[str, Any], file: Path) -> Transcript | None:
+def read(record: Record, file: Path) -> Transcript | None:
     """None for a file that is part of another's episode."""
     if _is_referred_to(file):
         return None
@@ -66,13 +66,13 @@ def read(record: dict[str, Any], file: Path) -> Transcript | None:
 def _add(step: _Step, transcript: Transcript) -> None:
     text = text_of(step.message)
     if step.source != "agent":
-        return (transcript.user if step.source == "user" else transcript.system)(text)
+        (transcript.user if step.source == "user" else transcript.system)(text)
+        return
     calls = [tool_call(call.function_name, call.arguments, call.tool_call_id) for call in step.tool_calls or ()]
     transcript.agent(text or (step.reasoning_content or "" if calls else ""), calls)
     transcript.tokens += (step.prompt_tokens or 0) + (step.completion_tokens or 0)
     for result in step.results:
         transcript.result(text_of(result.content), result.source_call_id)
-    return None
 
 
 def _parts(part: _Trajectory, file: Path) -> Iterator[_Trajectory]:
@@ -86,7 +86,7 @@ def _parts(part: _Trajectory, file: Path) -> Iterator[_Trajectory]:
 
 
 def _is_referred_to(file: Path) -> bool:
-    """In a circle of references no file is, so that reading it names the fault."""
+    """In a circle of references no file is, so that reading it names the problem."""
     referrers = _referrers(file.parent.resolve(), file.parent.stat().st_mtime_ns)
     seen, name = set(), file.name
     while name in referrers and name not in seen:
@@ -101,3 +101,6 @@ def _referrers(folder: Path, changed: int) -> dict[str, str]:
     return {
         name.decode(errors="replace"): each.name for each in files for name in _REFERENCE.findall(each.read_bytes())
     }
+
+
+FORMAT = LogFormat("atif", recognises, read)

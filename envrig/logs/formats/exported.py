@@ -1,16 +1,16 @@
 """The ATIF files that `envrig export episodes` writes, whose `extra` has what the format has no place for."""
 
-from dataclasses import dataclass, replace
-from pathlib import Path
+from dataclasses import replace
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, Field
 
 from envrig.core import Action, Ending, Episode, Observation, Step, Verdict
-from envrig.logs.formats.messages import Part, at
+from envrig.logs.formats.base import Part, Record, at
 from envrig.logs.formats.transcript import SAY
 from envrig.method.rows import EpisodeRow, episode_row
 from envrig.utils.identity import digest
+from envrig.utils.masking import masked
 
 PLAYED = "envrig"  # the source of an episode that an experiment played, once it has been imported
 _Count = Annotated[int, Field(ge=0, lt=2**31)]
@@ -75,31 +75,14 @@ class _Trajectory(Part):
     about: EpisodeExtra = at("extra.envrig")
 
 
-@dataclass
-class Exported:
-    about: EpisodeExtra
-    whole: Episode
-
-    def episode(self) -> Episode:
-        """Experiments name their episodes by place, so two of them may use one id for different ones."""
-        return self.whole if self.about.stage == "import" else replace(self.whole, id=digest("import", self.whole))
-
-    def row(self, episode: Episode, source: str) -> EpisodeRow:
-        about = self.about
-        place = (
-            {"source": about.source, "wrapper_id": about.wrapper_id} if about.stage == "import" else {"source": PLAYED}
-        )
-        return episode_row(episode, "import", steps=about.steps, **place)
-
-
-def recognises(record: dict[str, Any]) -> bool:
+def recognises(record: Record) -> bool:
     match record:
         case {"schema_version": str(), "extra": {"envrig": dict()}}:
             return True
     return False
 
 
-def read(record: dict[str, Any], file: Path) -> Exported:
+def read(record: Record) -> tuple[EpisodeExtra, Episode]:
     trajectory = _Trajectory.model_validate(record)
     goal, opening, steps = "", None, list[Step]()
     for step, following in zip(trajectory.steps, [*trajectory.steps[1:], None], strict=False):
@@ -115,9 +98,17 @@ def read(record: dict[str, Any], file: Path) -> Exported:
             steps += _turn(step, following.message if following and following.role == "answer" else "")
     about = trajectory.about
     rest = about.model_dump(include={"error", "late_error", "ending", "tokens", "seconds"})
-    return Exported(
-        about, Episode(about.task_id, goal, 0, opening, tuple(steps), about.verdict, id=about.episode_id, **rest)
-    )
+    return about, Episode(about.task_id, goal, 0, opening, tuple(steps), about.verdict, id=about.episode_id, **rest)
+
+
+def row_of(about: EpisodeExtra, episode: Episode) -> EpisodeRow:
+    if about.stage == "import":
+        return episode_row(
+            masked(episode), "import", steps=about.steps, source=about.source, wrapper_id=about.wrapper_id
+        )
+    # Experiments name their episodes by place, so two of them may use one id for different ones.
+    episode = replace(episode, id=digest("import", episode))
+    return episode_row(masked(episode), "import", steps=about.steps, source=PLAYED)
 
 
 def _turn(step: _Step, answer: str) -> list[Step]:

@@ -7,7 +7,8 @@ from typing import Any
 from pydantic import Field
 
 from envrig.core import Verdict
-from envrig.logs.formats.messages import Message, Part, at
+from envrig.logs.formats.base import LogFormat, Part, Record, at
+from envrig.logs.formats.messages import Message
 from envrig.logs.formats.transcript import Transcript, by_reward, text_of
 
 _VALUES = {"c": 1.0, "p": 0.5, "i": 0.0, "n": 0.0, "yes": 1.0, "no": 0.0, "true": 1.0, "false": 0.0}
@@ -43,15 +44,15 @@ class _Log(Part):
     samples: list[dict[str, Any]] | None = None
 
 
-def recognises(record: dict[str, Any]) -> bool:
+def recognises(record: Record) -> bool:
     return isinstance(record.get("eval"), dict) and not record.keys().isdisjoint({"samples", "status", "plan"})
 
 
-def split(record: dict[str, Any]) -> list[dict[str, Any]]:
+def split(record: Record) -> list[dict[str, Any]]:
     return _Log.model_validate(record).samples or []
 
 
-def read(record: dict[str, Any], file: Path) -> Transcript:
+def read(record: Record, file: Path) -> Transcript:
     sample = _Sample.model_validate(
         record | {"messages": _resolved(record.get("messages", []), record.get("attachments"))}
     )
@@ -99,3 +100,6 @@ def _number(value: Any) -> float | None:
         return float(value) if math.isfinite(float(value)) else None
     except (TypeError, ValueError, OverflowError):
         return None
+
+
+FORMAT = LogFormat("inspect", recognises, read, split)

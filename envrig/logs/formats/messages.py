@@ -1,26 +1,10 @@
-"""Chat messages, which several families share with small differences."""
+"""Chat messages, which several formats share with small differences."""
 
 from collections.abc import Iterable
-from typing import Annotated, Any
+from typing import Any
 
-from pydantic import AliasChoices, AliasPath, BaseModel, BeforeValidator, ConfigDict, Field
-
+from envrig.logs.formats.base import Part, at
 from envrig.logs.formats.transcript import Call, Transcript, text_of, tool_call
-
-# A data frame writes the task 7 as 7.0 if its column has a gap.
-TaskId = Annotated[str, BeforeValidator(lambda id_: int(id_) if isinstance(id_, float) and id_.is_integer() else id_)]
-
-
-class Part(BaseModel):
-    """Any part of a log. Fields that are not named are passed over."""
-
-    model_config = ConfigDict(coerce_numbers_to_str=True, allow_inf_nan=False)
-
-
-def at(*places: str, **options: Any) -> Any:
-    """A field that is read from the first of these dotted places. Without a default, it is required."""
-    paths = ([int(key) if key.isdigit() else key for key in place.split(".")] for place in places)
-    return Field(validation_alias=AliasChoices(*(AliasPath(str(first), *rest) for first, *rest in paths)), **options)
 
 
 class ToolCall(Part):

@@ -5,10 +5,11 @@ from pathlib import Path
 from typing import Any
 
 from envrig.core import Ending
-from envrig.logs.formats.beside import resolved
-from envrig.logs.formats.messages import Message, Part, at
+from envrig.logs.files import plain_name
+from envrig.logs.formats.base import LogFormat, Part, Record, at
+from envrig.logs.formats.messages import Message
 from envrig.logs.formats.transcript import Transcript, shell_call, text_of
-from envrig.logs.importing.folders import plain_name
+from envrig.logs.formats.verdict_files import swebench_verdict
 
 _COMMAND = re.compile(r"```(?:bash|mswea_bash_command)[ \t]*\r?\n(.*?)\n```", re.DOTALL)
 _REFUSED = re.compile(
@@ -43,7 +44,7 @@ class _Trajectory(Part):
     exception: str | None = at("info.exception_str", default=None)
 
 
-def recognises(record: dict[str, Any]) -> bool:
+def recognises(record: Record) -> bool:
     """The first versions wrote only the messages."""
     match record:
         case {"trajectory_format": str(name)}:
@@ -55,13 +56,13 @@ def recognises(record: dict[str, Any]) -> bool:
     return False
 
 
-def read(record: dict[str, Any], file: Path) -> Transcript:
+def read(record: Record, file: Path) -> Transcript:
     run = _Trajectory.model_validate(record)
     status = run.exit_status or None
     name = plain_name(file).name
     named = name.removesuffix(".traj.json") if name.endswith(".traj.json") else None
-    transcript = Transcript(run.instance_id, named=named, ending=_ENDINGS.get(status))
-    transcript.verdict = resolved(file, run.instance_id or named)
+    transcript = Transcript(run.instance_id, fallback_task_id=named, ending=_ENDINGS.get(status))
+    transcript.verdict = swebench_verdict(file, run.instance_id or named)
     transcript.error = None if status in _ENDINGS else ": ".join(filter(None, (status, run.exception)))
     for each in run.messages:
         _add(_Message.model_validate(_as_message(each)), transcript)
@@ -96,3 +97,6 @@ def _add(message: _Message, transcript: Transcript) -> None:
             transcript.result(text, failed=False)
     else:
         message.add_to(transcript)
+
+
+FORMAT = LogFormat("mini-swe-agent", recognises, read)

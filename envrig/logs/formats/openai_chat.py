@@ -4,7 +4,8 @@ from pathlib import Path
 from typing import Any
 
 from envrig.core import Verdict
-from envrig.logs.formats.messages import Message, Part, TaskId, at, with_messages
+from envrig.logs.formats.base import LogFormat, Part, Record, TaskId, at
+from envrig.logs.formats.messages import Message, with_messages
 from envrig.logs.formats.transcript import Transcript, text_of
 
 
@@ -17,7 +18,7 @@ class Envelope(Part):
     trial: Any = at("trial", "attempt", "epoch", "rollout_index", "_ng_rollout_index", default=None)
     reward: float | None = at("reward", "metadata.reward", default=None)
     success: bool | None = at("success", "resolved", "metadata.success", default=None)
-    fault: Any = at("error.message", "response.error.message", default=None)
+    provider_error: Any = at("error.message", "response.error.message", default=None)
     error: Any = None  # beside a verdict, this says why the task was lost
     api_object: Any = at("object", default=None)
     tokens: int | None = at("usage.total_tokens", "response.usage.total_tokens", default=None)
@@ -26,15 +27,14 @@ class Envelope(Part):
         verdict = None
         if self.success is not None:
             verdict = Verdict(self.success, self.success if self.reward is None else self.reward)
-        fault = self.fault or (self.error if verdict is None and self.reward is None else None)
-        error = text_of(fault) if fault else None
+        error = self.provider_error or (self.error if verdict is None and self.reward is None else None)
         task_id = None if self.api_object and self.task_id == self.id else self.task_id  # the API's id is one reply's
         return Transcript(
             task_id,
             (self.id, self.trial),
             verdict=verdict,
             reward=self.reward,
-            error=error,
+            error=text_of(error) if error else None,
             conversation=(None if task_id in (self.id, self.custom_id) else task_id, self.trial),
             tokens=self.tokens or 0,
         )
@@ -49,17 +49,19 @@ class _Chat(Envelope):
     choices: list[_Choice] = at("choices", "response.choices", default=[])
 
 
-def recognises(record: dict[str, Any]) -> bool:
+def recognises(record: Record) -> bool:
     request = record.get("request")
     return "messages" in record or (isinstance(request, dict) and "messages" in request)
 
 
-def read(record: dict[str, Any], file: Path) -> Transcript:
+def read(record: Record, file: Path) -> Transcript:
     chat = _Chat.model_validate(record)
     transcript = with_messages(chat.empty_transcript(), chat.messages)
     # A whole conversation may name its model too, but ends in a reply.
-    if record.keys() & {"request", "response", "choices"} or (
-        "model" in record and chat.messages[-1].role != "assistant"
-    ):
-        transcript.sent = len(transcript.turns)
+    awaits_reply = "model" in record and chat.messages[-1].role != "assistant"
+    if awaits_reply or record.keys() & {"request", "response", "choices"}:
+        transcript.turns_sent = len(transcript.turns)
     return with_messages(transcript, (choice.message for choice in chat.choices[:1]))
+
+
+FORMAT = LogFormat("openai-chat", recognises, read)

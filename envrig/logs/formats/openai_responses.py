@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from envrig.logs.formats.messages import Part, at
+from envrig.logs.formats.base import LogFormat, Part, Record, at
 from envrig.logs.formats.openai_chat import Envelope
 from envrig.logs.formats.transcript import Transcript, text_of, tool_call
 
@@ -28,7 +28,7 @@ class _Rollout(Envelope):
     output: list[_Item] = at("response.output", "output", default=[])
 
 
-def recognises(record: dict[str, Any]) -> bool:
+def recognises(record: Record) -> bool:
     match record:
         case {"response": {"output": list()}} | {"object": "response"} | {"responses_create_params": dict()}:
             return True
@@ -37,7 +37,7 @@ def recognises(record: dict[str, Any]) -> bool:
     return False
 
 
-def read(record: dict[str, Any], file: Path) -> Transcript:
+def read(record: Record, file: Path) -> Transcript:
     """The format does not mark where one reply ends, so each call is a turn, and only calls are counted."""
     rollout = _Rollout.model_validate(record)
     transcript = rollout.empty_transcript()
@@ -45,15 +45,15 @@ def read(record: dict[str, Any], file: Path) -> Transcript:
         transcript.system(text_of(rollout.instructions))
     asked = [_Item(role="user", content=rollout.input)] if isinstance(rollout.input, str) else rollout.input
     prose: list[str] = []
-    transcript.counted = 0
+    transcript.step_count = 0
     for number, item in enumerate((*asked, *rollout.output)):
         if number == len(asked):
-            transcript.sent = len(transcript.turns)
+            transcript.turns_sent = len(transcript.turns)
         if item.role == "assistant":
             prose.append(text_of(item.content))
         elif item.type.endswith("_call"):
             _add_call(item, "\n".join(prose), transcript)
-            transcript.counted += 1
+            transcript.step_count += 1
             prose = []
         elif item.type.endswith("_call_output"):
             transcript.result(text_of(item.output), item.call_id, item.status == "failed" or None)
@@ -64,8 +64,8 @@ def read(record: dict[str, Any], file: Path) -> Transcript:
             (transcript.user if item.role == "user" else transcript.system)(text_of(item.content))
     if prose:
         transcript.agent("\n".join(prose), [])
-    if transcript.sent is None and asked[-1:] and asked[-1].role != "assistant":
-        transcript.sent = len(transcript.turns)
+    if transcript.turns_sent is None and asked[-1:] and asked[-1].role != "assistant":
+        transcript.turns_sent = len(transcript.turns)
     return transcript
 
 
@@ -74,3 +74,6 @@ def _add_call(item: _Item, prose: str, transcript: Transcript) -> None:
     failed = bool(item.error) or item.status == "failed"
     if failed or item.output is not None:  # a tool that the provider runs has its result in the same item
         transcript.result(text_of(item.error or item.output), item.call_id, failed or None)
+
+
+FORMAT = LogFormat("openai-responses", recognises, read)

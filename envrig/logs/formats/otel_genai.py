@@ -10,6 +10,7 @@ from typing import Any
 from pydantic import TypeAdapter
 from pydantic_core import from_json
 
+from envrig.logs.formats.base import LogFormat, Record
 from envrig.logs.formats.messages import Message, with_messages
 from envrig.logs.formats.spans import Span
 from envrig.logs.formats.transcript import Call, Transcript, text_of, tool_call
@@ -23,34 +24,35 @@ _OBJECTS = TypeAdapter(list[dict[str, Any]])
 _COUNT = TypeAdapter(int)
 
 
-def recognises(record: dict[str, Any]) -> bool:
+def recognises(record: Record) -> bool:
     """Spans are gathered by trace before they are read."""
     return isinstance(record.get("trace"), tuple)
 
 
-def read(record: dict[str, Any], file: Path) -> Transcript | None:
+def read(record: Record, file: Path) -> Transcript | None:
     """None for a trace in which no model was called."""
     if not (turns := _turns(record["trace"])):
         return None
-    transcript = Transcript(attempt=turns[0][0].trace_id, error=turns[-1][0].fault, counted=0)
+    trace_id = turns[0][0].trace_id
+    transcript = Transcript(attempt=trace_id, run_id=trace_id, error=turns[-1][0].error, step_count=0)
     ran: list[tuple[Call, Span]] = []
     for span, tools in turns:
         if not (transcript.turns or transcript.goal):
             _begin(transcript, span)
-        elif transcript.turns and not (span.fault and span is not turns[-1][0]):
+        elif transcript.turns and not (span.error and span is not turns[-1][0]):
             with_messages(transcript, _since_last_reply(_inputs(span)))
-        if span.fault:
+        if span.error:
             continue
         prose, calls = _reply(span)
         ran += _paired(calls, tools)
         transcript.agent(prose, calls)
-        transcript.counted = (transcript.counted or 0) + 1
+        transcript.step_count = (transcript.step_count or 0) + 1
         for names in (("input", "prompt"), ("output", "completion")):
             transcript.tokens += _COUNT.validate_python(span.first(*(f"gen_ai.usage.{n}_tokens" for n in names)) or 0)
     for call, span in ran:
         if call.result is None:
-            call.result = text_of(span.first("gen_ai.tool.call.result", "gen_ai.output")) or span.fault
-        call.failed = True if span.fault else call.failed
+            call.result = text_of(span.first("gen_ai.tool.call.result", "gen_ai.output")) or span.error
+        call.failed = True if span.error else call.failed
     if not (transcript.goal or transcript.error or any(prose for prose, _ in transcript.turns)):
         raise EnvrigError("its spans hold no messages. Have the instrumentation record their content as attributes")
     return transcript
@@ -138,9 +140,8 @@ def _messages(attribute: Any) -> list[Message]:
             continue
         kinds = defaultdict(list)
         for part in _OBJECTS.validate_python(message["parts"]):
-            kinds[part.get("type") if part.get("type") in ("tool_call", "tool_call_response") else "content"].append(
-                part
-            )
+            kind = part.get("type")
+            kinds[kind if kind in ("tool_call", "tool_call_response") else "content"].append(part)
         for part in kinds["tool_call_response"]:
             plain.append({"role": "tool", "id": part.get("id"), "content": part.get("response", part.get("result"))})
         if kinds["content"] or not kinds["tool_call_response"]:
@@ -166,3 +167,6 @@ def _decoded(value: Any) -> Any:
         with suppress(ValueError):
             return from_json(value)
     return value
+
+
+FORMAT = LogFormat("otel-genai", recognises, read)

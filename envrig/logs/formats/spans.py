@@ -4,7 +4,7 @@ from typing import Any
 
 from pydantic import field_validator
 
-from envrig.logs.formats.messages import Part, at
+from envrig.logs.formats.base import Part, Record, at
 
 
 class Span(Part):
@@ -27,7 +27,7 @@ class Span(Part):
         return next((self.attributes[name] for name in names if self.attributes.get(name) is not None), None)
 
     @property
-    def fault(self) -> str | None:
+    def error(self) -> str | None:
         status = str(self.status or self.first("otel.status_code")).upper()
         if status == "2" or status.endswith("ERROR") or self.first("error.type") or self.first("error") is True:
             return str(self.status_text or self.first("otel.status_description", "error.type") or "The call failed.")
@@ -49,7 +49,7 @@ def holds_spans(record: Any) -> bool:
     return _is_span(record)
 
 
-def spans_in(record: dict[str, Any]) -> list[Span]:
+def spans_in(record: Record) -> list[Span]:
     if _is_span(record):
         return [Span.model_validate(record)]
     return [span for inner in _Envelope.model_validate(record).inner for span in spans_in(inner)]

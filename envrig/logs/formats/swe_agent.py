@@ -2,21 +2,21 @@
 
 import re
 from pathlib import Path
-from typing import Any
 
 from pydantic import Field
 
 from envrig.core import Ending
-from envrig.logs.formats.beside import resolved
-from envrig.logs.formats.messages import Message, Part, at
+from envrig.logs.files import plain_name
+from envrig.logs.formats.base import LogFormat, Part, Record, at
+from envrig.logs.formats.messages import Message
 from envrig.logs.formats.transcript import Transcript, shell_call, text_of
-from envrig.logs.importing.folders import plain_name
+from envrig.logs.formats.verdict_files import swebench_verdict
 
 _REFUSED = re.compile(
     r"\s*(?:Your proposed edit has introduced new syntax error|Your edit was not applied|No replacement was performed"
     r"|Your output was not formatted correctly|Your bash command contained syntax errors|The command .* was cancelled)"
 )
-# Any other reason is a fault of the provider or the harness.
+# Any other reason is an error of the provider or the harness.
 _ENDINGS: dict[str | None, Ending | None] = {
     None: None,
     "submitted": "done",
@@ -52,22 +52,22 @@ class _Trajectory(Part):
     tokens_received: int = at("info.model_stats.tokens_received", default=0)
 
 
-def recognises(record: dict[str, Any]) -> bool:
+def recognises(record: Record) -> bool:
     match record:
         case {"trajectory": [{"action": str()}, *_]} | {"history": [{"role": str()}, *_]}:
             return "messages" not in record
     return False
 
 
-def read(record: dict[str, Any], file: Path) -> Transcript:
+def read(record: Record, file: Path) -> Transcript:
     run = _Trajectory.model_validate(record)
     # Whatever stops it, it hands in what it has, and then says `submitted (REASON)`.
     reason = re.sub(r"submitted \((.*)\)", r"\1", run.exit_status) if run.exit_status else None
     named = plain_name(file).stem if plain_name(file).suffix == ".traj" else None
     transcript = Transcript(
         run.task_id,
-        named=named,
-        verdict=resolved(file, run.task_id or named),
+        fallback_task_id=named,
+        verdict=swebench_verdict(file, run.task_id or named),
         error=None if reason in _ENDINGS else run.exit_status,
         ending=_ENDINGS.get(reason),
         tokens=run.tokens_sent + run.tokens_received,
@@ -93,3 +93,6 @@ def _act(transcript: Transcript, thought: str | None, command: str) -> None:
 
 def _observe(transcript: Transcript, text: str) -> None:
     transcript.result(text, failed=True if _REFUSED.match(text) else None)
+
+
+FORMAT = LogFormat("swe-agent", recognises, read)

@@ -1,11 +1,11 @@
 """The results of tau-bench, a list of runs, and of tau2-bench, an object with `simulations`."""
 
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from envrig.core import Ending
-from envrig.logs.formats.messages import Message, Part, TaskId, at, with_messages
+from envrig.logs.formats.base import LogFormat, Part, Record, TaskId, at
+from envrig.logs.formats.messages import Message, with_messages
 from envrig.logs.formats.transcript import Transcript
 
 _ENDINGS: dict[str | None, Ending] = {
@@ -14,7 +14,7 @@ _ENDINGS: dict[str | None, Ending] = {
     "max_steps": "steps",
     "timeout": "time",
 }
-_FAULTS = ("infrastructure_error", "unexpected_error", "user_error")
+_ERRORS = ("infrastructure_error", "unexpected_error", "user_error")
 
 
 class _Message(Message):
@@ -46,28 +46,31 @@ class _Results(Part):
     policy: str | None = at("info.environment_info.policy", default=None)
 
 
-def recognises(record: dict[str, Any]) -> bool:
+def recognises(record: Record) -> bool:
     return "simulations" in record or "traj" in record or {"reward_info", "termination_reason"} <= record.keys()
 
 
-def split(record: dict[str, Any]) -> Iterator[dict[str, Any]]:
+def split(record: Record) -> list[Record]:
     if "simulations" not in record:
-        return iter([record])
+        return [record]
     results = _Results.model_validate(record)
-    return (run | {"policy": run.get("policy") or results.policy} for run in results.simulations)
+    return [run | {"policy": run.get("policy") or results.policy} for run in results.simulations]
 
 
-def read(record: dict[str, Any], file: Path) -> Transcript:
+def read(record: Record, file: Path) -> Transcript:
     run = _Run.model_validate(record)
     own = [message for message in run.messages if message.role == "assistant"]
     transcript = Transcript(
         run.task_id,
         (run.id, run.trial),
         reward=run.reward,
-        error=run.termination_reason if run.termination_reason in _FAULTS else run.error,
+        error=run.termination_reason if run.termination_reason in _ERRORS else run.error,
         ending=_ENDINGS.get(run.termination_reason),
         tokens=sum((message.prompt_tokens or 0) + (message.completion_tokens or 0) for message in own),
         seconds=run.duration or 0.0,
         instructions=[run.policy] if run.policy else [],
     )
     return with_messages(transcript, (message for message in run.messages if not message.hidden))
+
+
+FORMAT = LogFormat("tau-bench", recognises, read, split)

@@ -12,6 +12,7 @@ from envrig.core import Action, Ending, Episode, Observation, Step, Verdict
 from envrig.core.tool_results import looks_like_error
 from envrig.method.rows import EpisodeRow, episode_row
 from envrig.utils.identity import digest
+from envrig.utils.masking import masked
 
 SAY = "say"
 _ROUNDING = 1e-6
@@ -38,28 +39,30 @@ class Request(NamedTuple):
 
 @dataclass(slots=True)
 class Transcript:
-    """Filled in the order of the log.
+    """One episode. Call `system`, `user`, `agent` and `result` in the order of the log.
 
     Attributes:
         task_id: The log's own id for the task.
         attempt: What tells two runs apart that said the same, such as the number of a trial.
-        named: The task's id by the file's name, where the log has none. It is no part of the episode's id.
+        run_id: An id that no other run has. Without it, ids and times are looked for in the record.
+        fallback_task_id: The task's id by the file's name, where the log has none. It is no part of the episode's id.
         reward: Gives the verdict, where the log has only this number.
-        error: A fault of the provider or the harness. It overrules a verdict.
-        counted: The number of steps, in a format where that is not the number of turns.
-        sent: In the record of one request to a model, how many of the turns were in the request.
+        error: An error of the provider or the harness. It overrules a verdict.
+        step_count: The number of steps, in a format where that is not the number of turns.
+        turns_sent: In the record of one request to a model, how many of the turns were in the request.
         conversation: What all requests of its conversation have in common, besides their start.
     """
 
     task_id: object = None
     attempt: object = None
-    named: str | None = None
+    run_id: str | None = None
+    fallback_task_id: str | None = None
     verdict: Verdict | None = None
     reward: float | None = None
     error: str | None = None
     ending: Ending | None = None
-    counted: int | None = None
-    sent: int | None = None
+    step_count: int | None = None
+    turns_sent: int | None = None
     conversation: object = None
     tokens: int = 0
     seconds: float = 0.0
@@ -74,11 +77,11 @@ class Transcript:
         else:
             self.instructions.append(text)
 
-    def user(self, text: str, failed: bool | None = None) -> None:
+    def user(self, text: str) -> None:
         if not self.turns or not self.goal:
             self.goal.append(text)
         if self.turns:
-            self._add_to_last(text, "User", failed)
+            self._add_to_last(text, "User")
 
     def agent(self, prose: str, calls: list[Call]) -> None:
         self.turns.append((prose, calls or [Call(Action(SAY, {"text": prose}), failed=False)]))
@@ -86,11 +89,11 @@ class Transcript:
 
     def result(self, text: str, call_id: str | None = None, failed: bool | None = None) -> None:
         if not self.turns:
-            return self.system(text)
-        if call := self._unanswered(call_id):
+            self.system(text)
+        elif call := self._unanswered(call_id):
             call.result, call.failed = text, call.failed if failed is None else failed
-            return None
-        return self._add_to_last(text, "Tool")
+        else:
+            self._add_to_last(text, "Tool")
 
     def _unanswered(self, call_id: str | None) -> Call | None:
         """The latest call with that id, since some servers reuse ids. Failing that, the last turn's next."""
@@ -100,23 +103,26 @@ class Transcript:
                 return call
         return next((call for call in last if call.result is None), None)
 
-    def _add_to_last(self, text: str, speaker: str, failed: bool | None = None) -> None:
+    def _add_to_last(self, text: str, speaker: str) -> None:
         call = self.turns[-1][1][-1]
         call.result = text if call.result is None else f"{call.result}\n\n{speaker}: {text}"
-        call.failed = failed or call.failed
 
     def request(self) -> Request | None:
-        if self.sent is None:
+        if self.turns_sent is None:
             return None
         so_far = hash(to_json([self.conversation, self.instructions, self.goal]))
         ends = [so_far]
         for prose, calls in self.turns:
             ends.append(hash((so_far, prose, to_json([call.action for call in calls]))))
             so_far = hash((ends[-1], *(call.result for call in calls)))
-        held = ends[: min(self.sent + 1, len(self.turns))]
+        held = ends[: min(self.turns_sent + 1, len(self.turns))]
         return Request(ends[-1], held[::-1][:_MAX_TURNS_OF_A_REPLY])
 
-    def episode(self, success_at: float | None = None) -> Episode:
+    def row(self, source: str, success_at: float | None = None) -> EpisodeRow:
+        steps = len(self.turns) if self.step_count is None else self.step_count
+        return episode_row(masked(self._episode(success_at)), "import", steps=steps, source=source)
+
+    def _episode(self, success_at: float | None) -> Episode:
         if abs(self.tokens) >= 2**63:
             raise ValueError("its count of tokens is too large to be true")
         steps = tuple(
@@ -128,7 +134,7 @@ class Transcript:
         said = [(prose, [(c.action.name, c.action.args, c.result) for c in calls]) for prose, calls in self.turns]
         content = to_json([self.task_id, self.attempt, instructions, goal, said])
         return Episode(
-            task_id=(self.named or f"task-{digest(goal)[:12]}") if self.task_id is None else str(self.task_id),
+            task_id=self._task_id(goal),
             goal=goal,
             opening=Step(env_observation=Observation(instructions)) if instructions else None,
             steps=steps,
@@ -140,9 +146,10 @@ class Transcript:
             ending=None if self.error else self.ending,
         )
 
-    def row(self, episode: Episode, source: str) -> EpisodeRow:
-        steps = len(self.turns) if self.counted is None else self.counted
-        return episode_row(episode, "import", steps=steps, source=source)
+    def _task_id(self, goal: str) -> str:
+        if self.task_id is not None:
+            return str(self.task_id)
+        return self.fallback_task_id or f"task-{digest(goal)[:12]}"
 
 
 def _observation(call: Call) -> Observation:

@@ -108,8 +108,8 @@ def flaws_of(code: str, samples: Sequence[Action]) -> list[str]:
 
     try:
         retried(call_each_hook)
-    except LayerError as fault:
-        cause = str(fault).strip().splitlines()
+    except LayerError as error:
+        cause = str(error).strip().splitlines()
         if missing := re.search(r"'_State' object has no attribute '(\w+)'", cause[-1]):
             return [*flaws, f"it reads env_state.{missing[1]}, which the bridge's state() would have to publish"]
         flaws.append(f"{cause[0].partition(':')[0]}: {error_summary(cause[-1])}" if len(cause) > 1 else cause[0])

@@ -9,14 +9,15 @@ from typing import Any
 
 from envrig.logs.formats.transcript import Request
 from envrig.results.store.origins import VerdictRow
+from envrig.utils.identity import digest
 
 _TIMES = frozenset({"timestamp", "created", "created_at", "start_time", "started_at", "execution_time"})
 _RUN_IDS = frozenset({"id", "uuid", "request_id", "trace_id"})
 # Not the parts that a grader writes, which change while the run stays the same.
-_HOLDERS = frozenset(
+_CONTAINERS = frozenset(
     {"messages", "traj", "trajectory", "steps", "tool_calls", "extra", "metadata", "request", "response", "output"}
 )
-_TELLING = _TIMES | _RUN_IDS | _HOLDERS | {"call_id", "tool_call_id"}
+_STAMP_KEYS = _TIMES | _RUN_IDS | _CONTAINERS | {"call_id", "tool_call_id"}
 _RANDOM = re.compile(r"(?=[A-Za-z]*\d)[A-Za-z0-9]{16}|[0-9a-f]{4}-[0-9a-f]{12}")
 
 
@@ -32,13 +33,13 @@ class Run:
         identified: The record gives the episode's id itself.
         exported: The record is what an export of this store would hold.
         reward: The number that its verdict is from, if it is from one.
-        request: Set for one request of a conversation, which a later one may carry on.
+        request: Set for one request of a conversation, which a later one may continue.
         superseded: A later one does.
     """
 
     file: Path
     number: int
-    family: str
+    source: str
     verdict: VerdictRow
     stamp: str = ""
     unique: bool = False
@@ -57,35 +58,37 @@ class Run:
         return self.content, self.stamp
 
 
-def marks_in(record: dict[str, Any]) -> tuple[list[str], bool]:
-    """The ids and times that tell a run from one that said the same, and whether the run has an id of its own."""
+def stamp_of(record: dict[str, Any], run_id: str | None) -> tuple[str, bool]:
+    """A digest of the ids and times that tell a run from one that said the same, and whether it has a random id."""
+    if run_id is not None:
+        return digest([run_id]), True
     if not record.keys() & {"object", "task_id"}:  # then `id` names the task
         record = record | {"id": None}
-    own = (record.get(name) for name in _RUN_IDS)
-    return sorted(_marks(record)), any(map(_is_random, own))
+    found = sorted(_ids_and_times(record))
+    return digest(found) if found else "", any(_is_random(record.get(name)) for name in _RUN_IDS)
 
 
 def _is_random(value: object) -> bool:
-    return isinstance(value, str) and bool(_RANDOM.search(value[:200]))
+    return isinstance(value, str) and len(value) >= 16 and bool(_RANDOM.search(value[:200]))
 
 
-def _marks(value: Any) -> Iterator[str]:
+def _ids_and_times(value: Any) -> Iterator[str]:
     for each in value if isinstance(value, list) else [value]:
-        for name in each.keys() & _TELLING if isinstance(each, dict) else ():
-            if name in _HOLDERS:
-                yield from _marks(each[name])
+        for name in _STAMP_KEYS.intersection(each) if isinstance(each, dict) else ():
+            if name in _CONTAINERS:
+                yield from _ids_and_times(each[name])
             elif each[name] and (name in _TIMES or _is_random(each[name])):
                 yield str(each[name])
 
 
 def mark_superseded(files: Sequence[Sequence[Run]]) -> None:
-    """Each request supersedes one that it carries on: in its own file if it can, so that copies stay apart."""
+    """Each request supersedes one that it continues: in its own file if it can, so that copies stay apart."""
     unlinked = [run for runs in files for run in _link(runs)]
     _link([run for runs in files for run in runs], only=set(unlinked))
 
 
 def _link(runs: Sequence[Run], only: set[Run] | None = None) -> list[Run]:
-    """Gives those that carry on none of the others."""
+    """Gives those that continue none of the others."""
     open_ends = defaultdict(list)
     for run in reversed(runs):
         if run.request and not run.superseded:
@@ -94,12 +97,12 @@ def _link(runs: Sequence[Run], only: set[Run] | None = None) -> list[Run]:
     for run in runs:
         if run.request and (only is None or run in only):
             waiting = (open_ends.get(end, []) for end in run.request.earlier_ends)
-            if found := next((each for each in waiting if each and _may_go_on(each[-1], run)), None):
+            if found := next((each for each in waiting if each and _may_continue(each[-1], run)), None):
                 found.pop().superseded = True
             else:
                 unlinked.append(run)
     return unlinked
 
 
-def _may_go_on(earlier: Run, later: Run) -> bool:
+def _may_continue(earlier: Run, later: Run) -> bool:
     return earlier.verdict.outcome in ("unknown", "error", later.verdict.outcome)

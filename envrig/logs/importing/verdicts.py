@@ -1,137 +1,97 @@
-"""Outcomes that a user supplies in a CSV file."""
+"""Which verdict holds, where the logs and the user have given an episode several."""
 
-import csv
-import io
-import math
-import re
 from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
 
 from envrig.core import Outcome
-from envrig.logs.formats.transcript import by_reward, is_on_scale
-from envrig.logs.importing.scales import ADVICE
-from envrig.results.store.origins import VerdictRow
-from envrig.utils.errors import EnvrigError
-from envrig.utils.textfiles import read_text
+from envrig.logs.formats.transcript import is_on_scale
+from envrig.logs.importing.result import ImportResult
+from envrig.logs.importing.runs import Run
+from envrig.results.store.origins import OriginRow, VerdictRow
 
-_KEYS = ("episode_id", "task_id")
-_VALUES = ("outcome", "verdict", "success", "resolved", "reward", "score")
-_WORDS: dict[Outcome, str] = {
-    "success": "success true yes y pass passed win won resolved correct",
-    "failure": "failure false no n fail failed loss lost unresolved incorrect",
-    "error": "error",
-    "unknown": "unknown",
-}
-_SCORES = {"success": 1.0, "failure": 0.0}
+SCALE_ADVICE = "Give the least reward that is a success with --success-at N"
 
 
-class Given(NamedTuple):
-    place: str
-    episode_id: str
-    task_id: str
-    value: str
-    success_at: float | None = None
+class Verdicts:
+    """The user's verdict holds, and without one the latest that a log gave.
 
-
-def read_verdicts(path: Path, success_at: float | None = None) -> list[Given]:
-    """The header is the first row that names a key and a value, whichever of , ; and tab parts them."""
-    text = read_text(path)
-    for delimiter in ",;\t":
-        reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
-        try:
-            rows = [(reader.line_num, [cell.strip() for cell in row]) for row in reader]
-        except csv.Error as error:
-            raise EnvrigError(f"{path}, line {reader.line_num}: {error}. Remove the long column.") from error
-        for at, (_, cells) in enumerate(rows):
-            names = [re.sub(r"[\s-]+", "_", cell.lower()) for cell in cells]
-            if (column := next((name for name in _VALUES if name in names), None)) and set(_KEYS) & set(names):
-                given = [
-                    _given(f"{path}, line {line}", names, row, column)
-                    for line, row in rows[at + 1 :]
-                    if any(row) and row != cells
-                ]
-                return _with_scale(given, path, column, success_at)
-    raise EnvrigError(f"{path} needs a header with episode_id or task_id, and one of {', '.join(_VALUES)}.")
-
-
-def _with_scale(given: list[Given], path: Path, column: str, success_at: float | None) -> list[Given]:
-    """In a column such as `success`, 0 and 1 mean no and yes on any scale."""
-    numbers = [number for row in given if (number := _number(row.value)) is not None]
-    on_scale = all(map(is_on_scale, numbers))
-    if success_at is None and not on_scale:
-        raise EnvrigError(
-            f"{path}: its numbers go from {min(numbers):g} to {max(numbers):g}, not from 0 to 1. {ADVICE}."
-        )
-    scaled = column in ("reward", "score") or not on_scale
-    return [row._replace(success_at=success_at) for row in given] if scaled else given
-
-
-def _number(value: str) -> float | None:
-    with suppress(ValueError):
-        # A comma is a decimal one, but for 1,000, which may be either.
-        if not re.fullmatch(r"-?[1-9]\d{0,2},\d{3}", value) and math.isfinite(number := float(value.replace(",", "."))):
-            return number
-    return None
-
-
-def _given(place: str, names: list[str], row: list[str], column: str) -> Given:
-    cells = dict(zip(names, row, strict=False))
-    # With cells to spare, as from an unquoted 0,5, the value is not what was meant.
-    value = ",".join(row) if any(row[len(names) :]) else cells.get(column, "")
-    return Given(place, cells.get("episode_id", ""), cells.get("task_id", ""), value)
-
-
-def matched(
-    given: Sequence[Given], tasks: Mapping[str, str], met: Collection[str], faulted: Collection[str]
-) -> tuple[list[VerdictRow], list[str]]:
-    """The verdicts that fit one episode each, and the problems of the other rows.
-
-    Args:
-        given: The rows of the file.
-        tasks: The task of each imported episode.
-        met: The episodes in the logs that came with the file. A task's id is looked for among them first.
-        faulted: The episodes that a provider or harness broke. Only an episode's own id overrules that.
+    Attributes:
+        later: The verdicts that replace those which the episodes came with.
+        changed: The episodes that were given one in this import.
     """
-    of_task = defaultdict(list)
-    for episode_id, task_id in tasks.items():
-        of_task[task_id].append(episode_id)
-    claims, problems = defaultdict(list), []
-    for row in given:
-        try:
-            if row.value:
-                episode_id = _episode_of(row, tasks, of_task, met)
-                verdict = _verdict(episode_id, row.value, row.success_at)
-                if row.episode_id or episode_id not in faulted:
-                    claims[episode_id].append((row.place, verdict))
-        except EnvrigError as error:
-            problems.append(f"{row.place}: {error}")
-    agreed = {key: rows[0][1] for key, rows in claims.items() if len({verdict for _, verdict in rows}) == 1}
-    disputed = [place for key, rows in claims.items() if key not in agreed for place, _ in rows]
-    return list(agreed.values()), problems + [
-        f"{place}: another row gives its episode another verdict" for place in disputed
-    ]
+
+    def __init__(
+        self,
+        first: dict[str, VerdictRow],
+        later: dict[str, VerdictRow],
+        origins: dict[str, OriginRow],
+        result: ImportResult,
+    ) -> None:
+        self.later = later
+        self.changed: set[str] = set()
+        self._first, self._origins, self._result = first, origins, result
+
+    def __getitem__(self, episode_id: str) -> VerdictRow:
+        return self.later.get(episode_id) or self._first[episode_id]
+
+    def logged(self, episode_id: str) -> Outcome:
+        """What its log says, whatever the user does."""
+        origin = self._origins.get(episode_id)
+        return (origin and origin.logged) or self._first[episode_id].outcome
+
+    def overrule(self, verdict: VerdictRow) -> None:
+        key = verdict.episode_id
+        self.later[key] = verdict
+        self.changed.add(key)
+        self._origins[key] = replace(self._origins.get(key, OriginRow(key)), overruled=verdict.outcome != "unknown")
+
+    def take_from_logs(self, episode_id: str, copies: Sequence[Run], has_threshold: bool) -> None:
+        """`copies` are its runs in this import. Without a threshold, an unchanged reward keeps its outcome."""
+        origin, now = self._origins.get(episode_id, OriginRow(episode_id)), self[episode_id]
+        if origin.log is not None:  # the episode's own log decides, and not an export with an old copy of the verdict
+            copies = [run for run in copies if not run.identified]
+        if not (graded := [run for run in copies if run.verdict.outcome != "unknown"]):
+            return
+        outcomes = sorted(run.verdict.outcome for run in graded)
+        dispute = " ".join(outcomes) if outcomes[0] != outcomes[-1] else ""
+        if dispute and dispute == origin.dispute:  # settled before, and copying the files may have changed their times
+            graded.sort(key=lambda run: run.verdict.outcome == origin.logged)
+        elif len(graded) > 1:
+            graded.sort(key=lambda run: (run.file.stat().st_mtime_ns, run.number, run.verdict.outcome != now.outcome))
+        latest = graded[-1]
+        verdict = replace(latest.verdict, episode_id=episode_id)
+        if not has_threshold and latest.reward is not None and verdict.score == now.score and not origin.overruled:
+            verdict = now
+        others = {run.file for run in graded if run.verdict.outcome != verdict.outcome} - {latest.file}
+        self._result.disputes.update((latest.file, other) for other in others)
+
+        overruled = origin.overruled
+        if overruled is None and now.outcome in ("unknown", verdict.outcome):
+            overruled = False
+        if overruled is not False:
+            self._result.overruled += verdict.outcome not in (now.outcome, origin.logged)
+        elif verdict != now:
+            self._result.regraded += verdict.outcome != now.outcome
+            self.later[episode_id] = verdict
+            self.changed.add(episode_id)
+        self._origins[episode_id] = replace(origin, logged=verdict.outcome, dispute=dispute, overruled=overruled)
 
 
-def _episode_of(row: Given, tasks: Mapping[str, str], of_task: Mapping[str, list[str]], met: Collection[str]) -> str:
-    if row.episode_id:
-        if row.episode_id not in tasks:
-            raise EnvrigError(f"no imported episode has the id {row.episode_id!r:.80}")
-        return row.episode_id
-    if not (found := of_task.get(row.task_id)):
-        raise EnvrigError(f"no imported episode has the task_id {row.task_id!r:.80}")
-    if len(found := [each for each in found if each in met] or found) > 1:
-        raise EnvrigError(f"{len(found)} episodes have the task_id {row.task_id!r:.80}. Give the episode_id instead")
-    return found[0]
+def off_scale(files: Mapping[Path, Sequence[Run]]) -> dict[Path, str]:
+    """The files whose rewards cannot be read, each with the reason.
 
-
-def _verdict(episode_id: str, value: str, success_at: float | None) -> VerdictRow:
-    for outcome, words in _WORDS.items():
-        if value.lower() in words.split():
-            error = "marked as an error in a file of verdicts" if outcome == "error" else None
-            return VerdictRow(episode_id, outcome, _SCORES.get(outcome), error)
-    if verdict := by_reward(_number(value), success_at):
-        return VerdictRow(episode_id, "success" if verdict.success else "failure", verdict.score)
-    raise EnvrigError(f"{value!r:.80} is no verdict. Write success, failure, error, unknown or a number")
+    A reward outside 0 to 1 shows that its log is on another scale, where not even a 1 need be a win. A format's files
+    of one episode each count as one log.
+    """
+    logs: dict[Path | str, list[Run]] = defaultdict(list)
+    for file, runs in files.items():
+        logs[file if len(runs) > 1 else runs[0].source] += [run for run in runs if run.reward is not None]
+    refused: dict[Path, str] = {}
+    for runs in logs.values():
+        rewards = [run.reward for run in runs if run.reward is not None]
+        if not all(map(is_on_scale, rewards)):
+            reason = f"the rewards go from {min(rewards):g} to {max(rewards):g}, and not from 0 to 1. {SCALE_ADVICE}"
+            refused |= dict.fromkeys((run.file for run in runs), reason)
+    return refused

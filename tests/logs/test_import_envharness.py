@@ -26,8 +26,8 @@ def test_the_references_own_files_land_in_a_store_once(samples, tmp_path):
         for row in sql(tmp_path, "SELECT outcome, count(*) AS n FROM episodes GROUP BY ALL", *store)
     }
     assert (outcomes["error"], sum(outcomes.values())) == (9, 18)
-    [sound] = sql(tmp_path, "SELECT rollouts, successes FROM wrappers WHERE status = 'imported'", *store)
-    assert sound == {"rollouts": 3, "successes": 2}
+    [usable] = sql(tmp_path, "SELECT rollouts, successes FROM wrappers WHERE status = 'imported'", *store)
+    assert usable == {"rollouts": 3, "successes": 2}
     assert len(sql(tmp_path, "FROM wrappers WHERE status = 'flagged' AND reason LIKE '%best effort%'", *store)) == 1
     assert len(sql(tmp_path, "FROM steps WHERE env_action IS NULL", *store)) == 3
     assert sql(tmp_path, "FROM skills JOIN episode_skills USING (skill_id) JOIN episodes USING (episode_id)", *store)

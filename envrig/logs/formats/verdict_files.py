@@ -1,6 +1,6 @@
 """Verdicts that a harness leaves in files beside a log."""
 
-import sys
+import logging
 from itertools import islice
 from pathlib import Path
 from typing import Any, TypeVar
@@ -8,11 +8,12 @@ from typing import Any, TypeVar
 from pydantic import Field
 
 from envrig.core import Ending, Verdict
-from envrig.logs.formats.messages import Part, at
+from envrig.logs.formats.base import Part, at
 from envrig.logs.formats.transcript import Transcript
 from envrig.utils.errors import EnvrigError
 from envrig.utils.textfiles import read_json, read_text
-from envrig.utils.texts import printable
+
+logger = logging.getLogger(__name__)
 
 _Read = TypeVar("_Read")
 _LIMITS: dict[str | None, Ending] = {
@@ -35,7 +36,7 @@ class _Trial(Part):
     message: str = at("exception_info.exception_message", default="")
 
 
-def resolved(file: Path, task_id: object) -> Verdict | None:
+def swebench_verdict(file: Path, task_id: object) -> Verdict | None:
     """SWE-bench's report.json, by task, for a whole run, or about its folder's one trajectory."""
     if not (path := file.with_name("report.json")).is_file():
         return None
@@ -58,16 +59,16 @@ def add_trial_result(file: Path, transcript: Transcript) -> None:
     trial = _read_or(result, _Trial, _Trial()) if result.is_file() else _Trial()
     if trial.reward is None and reward.is_file() and read_text(reward).strip():
         trial.reward = read_json(reward, float)
-    transcript.named, transcript.reward = trial.task_name, trial.reward
+    transcript.fallback_task_id, transcript.reward = trial.task_name, trial.reward
     transcript.ending = _LIMITS.get(trial.exception)
     if trial.exception and trial.exception not in _LIMITS:
         transcript.error = f"{trial.exception}: {trial.message}"
 
 
-def _read_or(path: Path, kind: type[_Read], nothing: _Read) -> _Read:
+def _read_or(path: Path, kind: type[_Read], default: _Read) -> _Read:
     """A bad file beside a log costs its verdict, and not its episodes."""
     try:
         return read_json(path, kind)
     except EnvrigError as error:
-        print(printable(f"envrig: warning: no verdict was taken from {error}"), file=sys.stderr)
-        return nothing
+        logger.warning("no verdict was taken from %s", error)
+        return default

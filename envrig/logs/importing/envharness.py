@@ -30,21 +30,22 @@ class _Layers(BaseModel):
     code: str | None = Field("", validation_alias=AliasChoices("rules_code", "mutation_code"))
     rationale: str = ""
 
+    @property
+    def rules(self) -> str:
+        return self.code if self.code and self.code.strip() else ""
+
     def layers(self) -> list[Layer]:
         stage = [Stage(actions=[action.ours for action in self.actions])] if self.actions else []
-        return [*stage, *([as_contract(self.code)] if self.code and self.code.strip() else [])]
+        return [*stage, *([as_contract(self.rules)] if self.rules else [])]
 
 
 def _wrapper(task_id: str, parts: Sequence[_Layers], evidence: str, flaws: Sequence[str] = ()) -> WrapperRow:
     layers = Wrapper(layers=[layer for part in parts for layer in part.layers()]).layers
     samples = [action.ours for part in parts for action in part.actions]
-    flaws = [
-        *flaws,
-        *(flaw for part in parts if (part.code or "").strip() for flaw in flaws_of(part.code or "", samples)),
-    ]
+    flaws = [*flaws, *(flaw for part in parts if part.rules for flaw in flaws_of(part.rules, samples))]
     return WrapperRow(
         task_id,
-        digest("imported", task_id, [(part.actions, part.code and part.code.strip()) for part in _apart(parts)]),
+        digest("imported", task_id, list(_identity(parts))),
         layers,
         expected=parts[0].rationale,
         status="flagged" if flaws else "imported",
@@ -52,11 +53,13 @@ def _wrapper(task_id: str, parts: Sequence[_Layers], evidence: str, flaws: Seque
     )
 
 
-def _apart(parts: Sequence[_Layers]) -> Iterator[_Layers]:
-    """One layer each, so that a candidate in a trace and its checkpoint are known for the same wrapper."""
+def _identity(parts: Sequence[_Layers]) -> Iterator[tuple[list[_Action], str | None]]:
+    """An item for each layer, so that a candidate in a trace and its checkpoint are known for the same wrapper."""
     for part in parts:
-        yield from [part.model_copy(update={"code": None})] if part.actions else []
-        yield from [part.model_copy(update={"actions": []})] if (part.code or "").strip() else []
+        if part.actions:
+            yield part.actions, None
+        if part.rules:
+            yield [], part.rules.strip()
 
 
 class _Harness(BaseModel):
@@ -76,9 +79,8 @@ class Checkpoint(BaseModel):
     metadata: dict[str, Any] = {}
 
     def rows(self) -> Iterator[Imported]:
-        flaws = ["the reference saved it as a best effort, and never accepted it"] * bool(
-            self.metadata.get("best_effort")
-        )
+        best_effort = self.metadata.get("best_effort")
+        flaws = ["the reference saved it as a best effort, and never accepted it"] if best_effort else []
         parts = [harness.state for harness in self.harnesses]
         if any(part.layers() for part in parts):
             yield _wrapper(f"seed-{self.env.state.get('reset_seed')}", parts, f"a checkpoint of {self.env.type}", flaws)
@@ -164,7 +166,7 @@ _BY_KEY: dict[str, type[Record]] = {
 
 
 def kind_of(record: dict[str, Any]) -> type[Record] | None:
-    return None if is_bookkeeping(record) else next((kind for key, kind in _BY_KEY.items() if key in record), None)
+    return next((kind for key, kind in _BY_KEY.items() if key in record), None)
 
 
 def is_bookkeeping(record: dict[str, Any]) -> bool:

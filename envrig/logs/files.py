@@ -1,11 +1,12 @@
-"""The JSON records in a file: one document, one to a line, or the samples of a zip. It may be gzipped."""
+"""Find the log files in a folder, and read the JSON records in each."""
 
 import codecs
 import gzip
+import os
 import re
 import sys
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
 from io import BufferedIOBase
@@ -15,7 +16,6 @@ from typing import Any, NamedTuple
 
 from pydantic_core import from_json
 
-from envrig.logs.importing.folders import plain_name
 from envrig.utils.errors import EnvrigError
 
 if sys.version_info >= (3, 14):
@@ -31,8 +31,11 @@ MAX_LINE_BYTES = 100_000_000  # also for one sample of a zip
 MAX_UNPACKED_BYTES = 5_000_000_000
 MAX_NESTING = 200  # the parser's own
 
+SUFFIXES = (".json", ".traj", ".eval", ".jsonl", ".ndjson")
+_ROTATED_OR_PACKED = re.compile(r"(?:[.-]\d[\d_.:TZ-]*)?(?:\.gz)?$", re.IGNORECASE)
+_NOT_ENTERED = (".git", ".dvc", ".venv")
 _LINES_SUFFIXES = (".jsonl", ".ndjson")
-_PIECE = 2**20
+_CHUNK_BYTES = 2**20
 _NOT_UTF8 = "it is not UTF-8 text. Save it as UTF-8"
 _ESCAPE = re.compile(r"\\(?:ud[89ab]..\\ud[c-f]..|(ud[89a-f]..)|.)", re.IGNORECASE)
 _AFTER_DOCUMENT = re.compile(rb"(?<=\n[\]}])")  # only an indented document's last bracket starts its line
@@ -50,7 +53,42 @@ class Found(NamedTuple):
     bytes_read: int = 0
 
 
+def plain_name(file: Path) -> Path:
+    """`a.jsonl` for `a.jsonl.1`, `a.jsonl-20260131` and `a.jsonl.2.gz`."""
+    for end in re.finditer("|".join(map(re.escape, sorted(SUFFIXES, reverse=True))), file.name, re.IGNORECASE):
+        if _ROTATED_OR_PACKED.fullmatch(file.name, end.end()):
+            return Path(file.name[: end.end()])
+    return Path(file.name)
+
+
+def may_be_log(file: Path) -> bool:
+    return plain_name(file).suffix.lower() in SUFFIXES
+
+
+def is_rotated(file: Path) -> bool:
+    """Whether another file of its log lies beside it, such as `a.jsonl.1` beside `a.jsonl`."""
+    name = plain_name(file)
+    return any(plain_name(each) == name for each in file.parent.iterdir() if each != file)
+
+
+def walk(folder: Path, on_error: Callable[[OSError], None]) -> Iterator[Path]:
+    """Every file under it, and the folders of tools that are not entered. Links are followed, but not in a circle."""
+    seen = set()
+    for place, folders, files in os.walk(folder, onerror=on_error, followlinks=True):
+        real = Path(place).resolve()
+        # A link to a folder above would bring in all that lies beside this one.
+        if real in seen or real in folder.resolve().parents:
+            folders.clear()
+            if real not in seen:
+                yield Path(place)
+            continue
+        seen.add(real)
+        yield from (Path(place, name) for name in (*files, *(name for name in folders if name in _NOT_ENTERED)))
+        folders[:] = sorted(name for name in folders if name not in _NOT_ENTERED)
+
+
 def records_in(file: Path) -> Iterator[Found]:
+    """One document, one to a line, or the samples of a zip. The file may be gzipped."""
     if not file.is_file():
         raise EnvrigError("it is no ordinary file")
     _require_within(file.stat().st_size, MAX_FILE_BYTES)
@@ -88,7 +126,7 @@ def _lines(file: Path) -> Iterator[Found]:
             if len(line) > MAX_LINE_BYTES:
                 yield Found(place, problem=f"it is longer than {MAX_LINE_BYTES:,} bytes")
                 while line and not line.endswith(b"\n") and stream.tell() <= MAX_FILE_BYTES:
-                    line = stream.readline(_PIECE)
+                    line = stream.readline(_CHUNK_BYTES)
             elif line.removeprefix(codecs.BOM_UTF8).strip():
                 yield _parsed(place, line)._replace(bytes_read=max(size, stream.tell()))
             _require_within(stream.tell(), MAX_FILE_BYTES, "unpacked, it is")
@@ -97,7 +135,7 @@ def _lines(file: Path) -> Iterator[Found]:
 def _document(file: Path) -> Iterator[Found]:
     _require_within(file.stat().st_size, MAX_DOCUMENT_BYTES, "as one JSON document it is")
     with _opened(file) as stream:
-        data = b"".join(islice(iter(partial(stream.read, _PIECE), b""), MAX_DOCUMENT_BYTES // _PIECE + 1))
+        data = b"".join(islice(iter(partial(stream.read, _CHUNK_BYTES), b""), MAX_DOCUMENT_BYTES // _CHUNK_BYTES + 1))
     _require_within(len(data), MAX_DOCUMENT_BYTES, "unpacked, as one JSON document it is")
     found = _parsed(str(file), data)
     problem = found.problem or ""
