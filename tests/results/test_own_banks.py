@@ -44,7 +44,7 @@ def test_front_matter_is_read_as_people_write_it(tmp_path, front, when):
     assert read_bank(tmp_path) == {"a": Skill("mine", when, "Do it.")}
 
 
-def test_a_long_occasion_reads_back_whole_until_the_description_is_edited(tmp_path):
+def test_a_long_when_to_use_reads_back_whole_until_the_description_is_edited(tmp_path):
     skills = {"s": Skill("Title", "A goal of\nmany lines. " * 100, "Do it.")}
     [name] = write_bank(tmp_path, skills)
     assert read_bank(tmp_path) == skills

@@ -127,7 +127,7 @@ def test_a_clone_is_steered_by_the_imports_in_its_store():
 
 
 @pytest.mark.parametrize("change", [lambda: add(chat("new", reward=1)), lambda: give("0,success")])
-def test_a_diagnosis_is_dropped_with_a_word_when_its_episodes_or_verdicts_change(change, capsys):
+def test_a_diagnosis_is_dropped_with_a_warning_when_its_episodes_or_verdicts_change(change, capsys):
     add(chat("ungraded"))
     assert all(tables(DIAGNOSIS).values())
     change()
@@ -137,7 +137,7 @@ def test_a_diagnosis_is_dropped_with_a_word_when_its_episodes_or_verdicts_change
 
 
 @SLOW
-def test_a_diagnosis_of_the_baseline_is_dropped_when_that_is_played_anew(capsys):
+def test_a_diagnosis_of_the_baseline_is_dropped_when_that_is_played_again(capsys):
     shutil.rmtree(FOLDER)
     STORE.write_bytes(gzip.decompress((ROOT / "tests/formats/1/envrig.duckdb.gz").read_bytes()))
     diagnose()
