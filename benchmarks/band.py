@@ -23,7 +23,7 @@ from envrig.method.rollouts import ArmAgent, Rollout
 from envrig.method.rows import Round, WrapperRow
 from envrig.method.tasks import training_tasks
 from envrig.method.validate import validate_wrappers
-from envrig.params import Params
+from envrig.params import DesignerParams, Params
 from envrig.runner.jobs import Plan
 from envrig.runner.journal import Journal
 
@@ -32,6 +32,10 @@ SPENT: Counter[str] = Counter()
 
 
 @dataclass(frozen=True)
+def limited_to(rollouts: int) -> DesignerParams:
+    return DesignerParams(band=(LOW, HIGH), band_rollouts=rollouts)
+
+
 class PapersRule(Band):
     """Five rollouts, accepted at two or three wins, at most five times. It has free checks too, and bisects."""
 
@@ -52,14 +56,13 @@ class PapersRule(Band):
                     candidates = candidates[middle:] if rung.ruling == "too_easy" else candidates[:middle]
 
 
-@dataclass(frozen=True)
 class WithinPapersBudget(Band):
-    """Our rule, with `most` for all of a task's ladders together."""
+    """Our rule, with `band_rollouts` for all of a task's ladders together."""
 
     def judge(self, trial: Trial) -> Plan[None]:
-        left = self.most - SPENT[trial.brief.task.id]
+        left = self.params.band_rollouts - SPENT[trial.brief.task.id]
         if left > 0:
-            yield from Band(self.low, self.high, left).judge(trial)
+            yield from Band(limited_to(left)).judge(trial)
             SPENT[trial.brief.task.id] += sum(len(rung.played) for rung in trial.candidates)
 
 
@@ -74,7 +77,7 @@ def main() -> None:
     setup, at = Setup(Params.checked({"env": {"bridge": "alfworld", "data": given.data}}, "")), Round(0)
     with setup.make_env() as env:
         tasks = training_tasks(env, setup.params.env)[given.skip :][: given.tasks]
-    rollout_config, designer, ids = setup.rollout_config, setup.roles["designer"], {(None, task.id) for task in tasks}
+    rollout_config, designer, ids = setup.rollout_config(), setup.roles["designer"], {(None, task.id) for task in tasks}
 
     with (
         tempfile.TemporaryDirectory() as scratch,
@@ -97,9 +100,9 @@ def main() -> None:
         clusters = cluster_failures(runner, designer, setup.embed, at, baseline)
         print(f"{len(tasks)} tasks; in band before wrapping: {sum(in_band({}).values())}", flush=True)
         for name, rule in (
-            ("ours", Band(LOW, HIGH, setup.params.designer.band_rollouts)),
-            ("ours, at most 25 a task", WithinPapersBudget(LOW, HIGH, ROLLOUTS * ATTEMPTS)),
-            ("paper", PapersRule(LOW, HIGH, 0)),
+            ("ours", Band(limited_to(setup.params.designer.band_rollouts))),
+            ("ours, at most 25 a task", WithinPapersBudget(limited_to(ROLLOUTS * ATTEMPTS))),
+            ("paper", PapersRule(limited_to(ROLLOUTS))),
         ):
             proposals = first_proposals(designer, rule, at, tasks, baseline, *clusters, rollout_config.max_steps)
             first = [row for ladder in runner.run(proposals) for row in ladder]

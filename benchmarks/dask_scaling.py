@@ -14,7 +14,6 @@ from pathlib import Path
 from statistics import median
 
 from envrig.core import Environment
-from envrig.core.calls import Ask
 from envrig.experiment.setup import Setup
 from envrig.method.rollouts import Rollout
 from envrig.method.rows import EpisodeRow, Round
@@ -31,10 +30,10 @@ class LongRollout(Rollout):
 
     plays: int = 1
 
-    def run(self, env: Environment, ask: Ask) -> EpisodeRow:
+    def run(self, env: Environment) -> EpisodeRow:
         for _ in range(self.plays - 1):
-            super().run(env, ask)
-        return super().run(env, ask)
+            super().run(env)
+        return super().run(env)
 
 
 def measure(executor: str, workers: int) -> tuple[dict[str, float], list[object]]:
@@ -43,13 +42,13 @@ def measure(executor: str, workers: int) -> tuple[dict[str, float], list[object]
     setup = Setup(Params.checked(params, "the benchmark"))
     tasks = [row.task for row in setup.select_tasks() if row.role == "training"]
     batches: dict[str, Sequence[Rollout]] = {
-        "start-up": [Rollout(setup.rollout_config, "start-up", Round(0), task) for task in tasks[: 2 * workers]],
+        "start-up": [Rollout(setup.rollout_config(), "start-up", Round(0), task) for task in tasks[: 2 * workers]],
         "180 of 1 play": [
-            Rollout(setup.rollout_config, "short", Round(0), task, n) for task in tasks for n in range(3)
+            Rollout(setup.rollout_config(), "short", Round(0), task, n) for task in tasks for n in range(3)
         ],
-        "60 of 10 plays": [LongRollout(setup.rollout_config, "long", Round(0), task, plays=10) for task in tasks],
+        "60 of 10 plays": [LongRollout(setup.rollout_config(), "long", Round(0), task, plays=10) for task in tasks],
         "20 of 100 plays": [
-            LongRollout(setup.rollout_config, "longest", Round(0), task, plays=100) for task in tasks[:20]
+            LongRollout(setup.rollout_config(), "longest", Round(0), task, plays=100) for task in tasks[:20]
         ],
     }
     seconds, episodes = {}, []

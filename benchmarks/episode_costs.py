@@ -24,9 +24,9 @@ def play(executor: str, journal_file: Path) -> list[EpisodeRow]:
     params = {"env": {"bridge": "alfworld", "train_tasks": TASKS}, "executor": executor}
     setup = Setup(Params.checked(params, "the benchmark"))
     tasks = [row.task for row in setup.select_tasks() if row.role == "training"]
-    jobs = [Rollout(setup.rollout_config, "timed", Round(0), task, n) for task in tasks for n in range(ROLLOUTS)]
+    jobs = [Rollout(setup.rollout_config(), "timed", Round(0), task, n) for task in tasks for n in range(ROLLOUTS)]
     with closing(Journal(journal_file)) as journal, setup.runner(journal, ["agent"]) as runner:
-        runner.run([Rollout(setup.rollout_config, "start-up", Round(0), task) for task in tasks[:4]])
+        runner.run([Rollout(setup.rollout_config(), "start-up", Round(0), task) for task in tasks[:4]])
         began = time.process_time()
         rows = runner.run(jobs)
         print(f"{executor}: {(time.process_time() - began) / len(rows) * 1000:.1f} ms of CPU")

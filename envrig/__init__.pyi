@@ -1,3 +1,4 @@
+from .core.calls import Reply
 from .core.guard import Guard
 from .core.interface import TEXT_TOOL, Action, Attachment, Environment, Observation, Task, Tool, Verdict
 from .core.layers import Chain, Contract, Stage, Wrapper
@@ -12,8 +13,10 @@ from .core.wrapped import WrappedEnvironment, wrap
 from .envs.checks.conformance import CheckReport, check
 from .envs.serving import to_gymnasium
 from .envs.workspaces.workspace import CommandResult, Workspace, WorkspaceSpec
+from .experiment.experiment import Experiment, Run
 from .method.protocols import Attempt, Brief, Cluster, Designer, Diagnosis, Link, Miner
-from .utils.errors import EnvrigError, LayerError, SandboxError
+from .models.model import Model
+from .utils.errors import EnvrigError, LayerError, ModelError, PromptRejectedError, SandboxError
 
 __all__ = [
     "TEXT_TOOL",
@@ -32,12 +35,18 @@ __all__ = [
     "Environment",
     "EnvrigError",
     "Episode",
+    "Experiment",
     "Guard",
     "LayerError",
     "Link",
     "Miner",
+    "Model",
+    "ModelError",
     "Observation",
+    "PromptRejectedError",
     "Replayer",
+    "Reply",
+    "Run",
     "SandboxError",
     "Session",
     "Skill",

@@ -17,8 +17,7 @@ from prefect.states import Completed, Failed
 
 from envrig.experiment import layout
 from envrig.experiment.locking import RUN_PID, BusyError, exclusive_run
-from envrig.experiment.runs import QUIET_REPORT
-from envrig.experiment.shell import tool_environment
+from envrig.experiment.shell import QUIET_REPORT, tool_environment
 from envrig.utils.errors import EnvrigError
 from envrig.utils.masking import masked
 

@@ -11,7 +11,7 @@ from pydantic import NonNegativeFloat, NonNegativeInt
 from envrig.experiment import layout
 from envrig.experiment.journal_files import commit_files, open_journal
 from envrig.experiment.runs import choose_name, save_run
-from envrig.experiment.tariffs import tariffs
+from envrig.experiment.setup import Setup
 from envrig.experiment.withdraw import replace_rejected_start_banks, withdraw_rejected
 from envrig.method.gate.promotions import Promotions
 from envrig.params.file import load_params, set_params
@@ -48,7 +48,7 @@ def _night(tokens: int | None, usd: float | None, agent_version: str | None) -> 
     after_reviews = "\n".join([*withdraw_rejected(), *replace_rejected_start_banks()])
     params, said = load_params(layout.PARAMS), {"After the reviews": after_reviews} if after_reviews else {}
     with open_journal() as journal:
-        journal.set_missing_costs(tariffs(params).items())
+        journal.set_missing_costs(Setup(params).endpoints.items())
         limits = allowance(journal.spending(), tokens, usd)
 
     def gate() -> str | None:
@@ -72,7 +72,7 @@ def _night(tokens: int | None, usd: float | None, agent_version: str | None) -> 
         save_run(name)  # after the gate, so that the night holds its own decision
         return failure
 
-    # A round or a gate that a budget or a fault cut short is finished first.
+    # A round or a gate that a budget or an error cut short is finished first.
     finished = last_round_in(layout.STORE) >= params.rounds
     judged = any(each.round == params.rounds for each in Promotions(layout.promotions_folder()).decisions)
     # The bank is brought up to date first, since the gate refuses one that a review has overtaken.

@@ -8,8 +8,9 @@ import polars as pl
 from envrig.experiment import layout
 from envrig.experiment.journal_files import open_journal
 from envrig.experiment.reviews import load_reviews
-from envrig.experiment.runs import QUIET_REPORT
-from envrig.experiment.stage import Filed, StageRun
+from envrig.experiment.shell import QUIET_REPORT
+from envrig.experiment.stage import ROLES, StageRun
+from envrig.method.context import Stored
 from envrig.method.gate.promotions import Promotions
 from envrig.method.rows import (
     CallRow,
@@ -23,13 +24,14 @@ from envrig.method.rows import (
     WrapperRow,
 )
 from envrig.method.steps import StepRow
+from envrig.params import NO_SKILLS
 from envrig.results.report.page import write_report
 from envrig.results.store.build import build_store
 from envrig.results.summary import print_summary, read_figures
 from envrig.utils.identity import digest
 from envrig.utils.parquet import read_rows
 
-_WRITTEN_BY: dict[type[Filed], tuple[str, ...]] = {
+_WRITTEN_BY: dict[type[Stored], tuple[str, ...]] = {
     TaskRow: ("control",),
     EpisodeRow: layout.PLAYING_STAGES,
     StepRow: layout.PLAYING_STAGES,
@@ -43,16 +45,17 @@ _WRITTEN_BY: dict[type[Filed], tuple[str, ...]] = {
 
 
 def report(run: StageRun) -> None:
+    run.require_unchanged()
     rounds = [Round(seed, number) for number in range(1, run.params.rounds + 1) for seed in run.params.seeds]
     sources = {
-        kind.FILE: [run.path(stage, at, kind) for at in rounds for stage in stages]
+        kind.FILE: [layout.round_folder(stage, at) / f"{kind.FILE}.parquet" for at in rounds for stage in stages]
         for kind, stages in _WRITTEN_BY.items()
     }
     sources[TaskRow.FILE].append(layout.ALL_TASKS)
     for kind in (EpisodeRow.FILE, StepRow.FILE, CallRow.FILE):
         sources[kind] += layout.command_files(kind)
     with open_journal() as journal:
-        journal.set_missing_costs(run.tariffs.items())
+        journal.set_missing_costs(run.endpoints.items())
         later_costs = journal.later_costs()
     reviews = [(each.decision, each.note, key) for key, each in load_reviews(layout.reviews_path()).items()]
     promotions = Promotions(layout.promotions_folder()).rows()
@@ -61,7 +64,7 @@ def report(run: StageRun) -> None:
 
     metrics, bars = {}, []
     for (split, arm, versus, metric), figure in read_figures(layout.STORE).items():
-        if split and metric in ("success", "steps") and versus != "none":
+        if split and metric in ("success", "steps") and versus != NO_SKILLS:
             metrics[f"{split}.{arm}{f'-{versus}' if versus else ''}.{metric}"] = round(figure.value, 4)
             if metric == "success" and not versus:
                 bars.append({"arm": f"{split}: {arm}", "success": figure.value})
@@ -72,7 +75,7 @@ def report(run: StageRun) -> None:
 
 
 def _provenance(run: StageRun) -> dict[str, object]:
-    stamps = {role: layout.stamp(role).read_text(encoding="utf-8").splitlines()[0] for role in run.roles}
+    stamps = {role: layout.stamp(role).read_text(encoding="utf-8").splitlines()[0] for role in ROLES}
     return {
         "params": run.recorded_params,
         "envrig_version": version("envrig"),

@@ -17,6 +17,7 @@ _STAGES = {stage.__name__: stage for stage in (baseline, cluster, generate, vali
 
 
 def rounds(run: StageRun) -> None:
+    run.require_unchanged()
     later = range(2, run.params.rounds + 1)
     wanted = [Round(seed, number) for seed in run.params.seeds for number in later]
     with open_journal():

@@ -1,7 +1,7 @@
 """Pick the tasks, and note the versions that later stages depend on."""
 
 import json
-import sys
+import logging
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
@@ -11,7 +11,7 @@ import polars as pl
 from envrig.experiment import layout
 from envrig.experiment.journal_files import export_unsaved, open_journal
 from envrig.experiment.reviews import load_reviews
-from envrig.experiment.stage import StageRun
+from envrig.experiment.stage import ROLES, StageRun
 from envrig.method.rows import CallRow, EpisodeRow, MiningRow, SampleRow, TaskRow, WrapperRow
 from envrig.method.tasks import scored_tasks, training_sample
 from envrig.results.store.replacing import require_replaceable
@@ -19,14 +19,17 @@ from envrig.utils.errors import EnvrigError, error_summary
 from envrig.utils.identity import digest
 from envrig.utils.parquet import scan, write_rows
 
+logger = logging.getLogger(__name__)
+
 
 def tasks(run: StageRun) -> None:
     params = run.params
     require_replaceable(layout.STORE)  # before anything is paid for that could not be stored
     for path in sorted({path for revision in run.revisions.values() for path in revision.edited}):
-        print(f"tasks: {path} has changed, so the work that read it is done again.", file=sys.stderr)
-    stamps = {name: run.stamp_of(name).rstrip() for name in run.roles}
-    stamps["objective"] = digest(repr(run.objective), run.rollout_config.others, run.links)
+        logger.info("tasks: %s has changed, so the work that read it is done again.", path)
+    stamps = {name: run.stamp_of(name).rstrip() for name in ROLES}
+    objective = params.designer.model_dump(exclude={"kind", "llm", "max_revisions"})
+    stamps["objective"] = digest(objective, run.rollout_config().others, run.links)
     stamps["report"] = digest(run.recorded_params, layout.command_files(CallRow.FILE))
     stamps["reviews"] = digest(load_reviews(layout.reviews_path()))
     stamps["imports"] = _imports_version() if params.cluster.imported else "unused"
@@ -45,10 +48,10 @@ def tasks(run: StageRun) -> None:
     with open_journal() as journal:
         export_unsaved(journal)
     counts = Counter(row.split for row in rows if not row.broken)
-    print("tasks:", ", ".join(f"{count} {split}" for split, count in counts.items()), file=sys.stderr)
+    logger.info("tasks: %s", ", ".join(f"{count} {split}" for split, count in counts.items()))
     for row in rows:
         if row.broken:
-            print(f"tasks: {row.task_id} is broken and left out: {error_summary(row.broken)}", file=sys.stderr)
+            logger.info("tasks: %s is broken and left out: %s", row.task_id, error_summary(row.broken))
 
 
 def _samples(run: StageRun, screened: Sequence[TaskRow]) -> Iterator[SampleRow]:

@@ -1,6 +1,6 @@
 """An episode's messages, kept within the context window."""
 
-from envrig.models.chat import Message
+from envrig.models.model import Message
 from envrig.utils.sizes import clip
 
 
@@ -23,16 +23,16 @@ class Conversation:
     def within(self, characters: int) -> list[Message]:
         # Observations are cut to size as they come, so cutting here matters only after the window has shrunk.
         task = clip(self._task, characters * 2 // 3)
-        room = characters - len(self.system) - len(task)
-        if self._size() > room:
-            while len(self._turns) > 1 and self._size() > room // 2:
+        max_chars = characters - len(self.system) - len(task)
+        if self._size() > max_chars:
+            while len(self._turns) > 1 and self._size() > max_chars // 2:
                 del self._turns[0]
                 self._dropped = True
         task += "\n\n(Your earliest steps are no longer shown.)" if self._dropped else ""
         opening = [{"role": "system", "content": self.system}, {"role": "user", "content": task}]
         history = [message for messages, _ in self._turns for message in messages]
-        if history and self._size() > room:
-            each = max(room, characters // 4) // len(history)
+        if history and self._size() > max_chars:
+            each = max(max_chars, characters // 4) // len(history)
             history = [m if m["role"] == "assistant" else m | {"content": clip(m["content"], each)} for m in history]
         return opening + history
 

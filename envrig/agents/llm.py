@@ -8,7 +8,8 @@ from envrig.agents import actions
 from envrig.agents.conversation import Conversation
 from envrig.core import Action, Observation, Session, Tool
 from envrig.core.calls import Reply
-from envrig.models.chat import Chat, FormatError, Message, ModelConfig, answer_in, tagged
+from envrig.models.chat import Chat, FormatError, tagged
+from envrig.models.model import Model
 from envrig.utils.errors import ModelError
 from envrig.utils.sizes import clip
 
@@ -18,25 +19,25 @@ MAX_MALFORMED_IN_A_ROW = 3
 class LlmAgent:
     """A malformed reply costs no step: the model is told what was wrong. After three in a row, it has given up."""
 
-    def __init__(self, voice: ModelConfig) -> None:
-        self._voice = voice
+    def __init__(self, model: Model) -> None:
+        self._model = model
 
     def play(self, session: Session) -> None:
         if session.done:
             return
-        chat = Chat(self._voice, session.ask, session.seed)
-        attempt = _Attempt(session, chat)
+        chat = Chat(self._model, session.seed)
+        dialogue = _Dialogue(session, chat)
         malformed: list[Reply] = []
         while not session.done and len(malformed) < MAX_MALFORMED_IN_A_ROW:
-            if attempt.hand_overs != session.hand_overs:
-                attempt = _Attempt(session, chat)
-            reply, acted = attempt.take_turn()
+            if dialogue.hand_overs != session.hand_overs:
+                dialogue = _Dialogue(session, chat)
+            reply, acted = dialogue.take_turn()
             malformed = [] if acted else [*malformed, reply]
         if malformed and all(reply.is_empty for reply in malformed):
             raise ModelError("the server sent only empty replies. Check its reasoning parser, and llm.sampling.")
 
 
-class _Attempt:
+class _Dialogue:
     """The conversation about one goal."""
 
     def __init__(self, session: Session, chat: Chat) -> None:
@@ -48,8 +49,8 @@ class _Attempt:
         skills = "\n".join(f"- {skill.title} (when: {skill.when}) {skill.content}" for skill in session.skills)
         task = chat.prompt(
             "task",
-            skills=clip(skills, chat.room // 5),
-            goal=clip(goal, chat.room // 5),
+            skills=clip(skills, chat.max_chars // 5),
+            goal=clip(goal, chat.max_chars // 5),
             observation=self._shown(_without(goal, session.observation)),
         )
         self._conversation = Conversation(system, task)
@@ -58,11 +59,11 @@ class _Attempt:
         """The model's reply, and whether it led to an action."""
         if (tools := self._session.tools) != self._tools:
             self._conversation.system = self._instructions(tools)
-        reply = self._chat.send(lambda: self._conversation.within(self._chat.room), **self._offer())
+        reply = self._chat.send(lambda: self._conversation.within(self._chat.max_chars), **self._offer())
         self._replies += 1
         calls = reply.message.get("tool_calls")
         follow = self._call_tools if calls and isinstance(calls, list) else self._follow_text
-        return reply, follow(reply.message)
+        return reply, follow(reply)
 
     def _instructions(self, tools: list[Tool]) -> str:
         self._tools = list(tools)
@@ -74,10 +75,10 @@ class _Attempt:
             return {}
         return {"tools": [{"type": "function", "function": asdict(tool)} for tool in self._session.tools]}
 
-    def _call_tools(self, message: Message) -> bool:
+    def _call_tools(self, reply: Reply) -> bool:
         """Run a reply's tool calls in order, up to the first malformed one. Every call gets an answer."""
         echoed, wanted, problem = [], list[Action](), None
-        for position, call in enumerate(message["tool_calls"]):
+        for position, call in enumerate(reply.message["tool_calls"]):
             try:
                 action = actions.from_tool_call(call)
                 wanted += [] if problem else [action]
@@ -92,14 +93,14 @@ class _Attempt:
         answers = [self._shown(seen, len(wanted)) for seen in self._session.step_all(wanted)] if wanted else []
         answers += [f"Not run. {problem}"] * (len(echoed) - len(answers))
         self._conversation.add_turn(
-            {key: value for key, value in message.items() if value is not None}
+            {key: value for key, value in reply.message.items() if value is not None}
             | {"role": "assistant", "tool_calls": echoed},
             *({"role": "tool", "tool_call_id": c["id"], "content": a} for c, a in zip(echoed, answers, strict=True)),
         )
         return bool(wanted)
 
-    def _follow_text(self, message: Message) -> bool:
-        said, listed = answer_in(message), self._session.observation.actions
+    def _follow_text(self, reply: Reply) -> bool:
+        said, listed = reply.text, self._session.observation.actions
         try:
             tags = tagged(said, "action")
             written = tags[-1][1].strip() if tags else actions.listed_as(said, listed)
@@ -110,19 +111,19 @@ class _Attempt:
         except FormatError as problem:
             answer, acted = self._chat.prompt("malformed", problem=problem, **self._format), False
         self._conversation.add_turn(
-            {"role": "assistant", "content": clip(said, self._chat.room // 5) or "(nothing)"},
+            {"role": "assistant", "content": clip(said, self._chat.max_chars // 5) or "(nothing)"},
             {"role": "user", "content": answer},
         )
         return acted
 
     def _shown(self, observation: Observation, of_how_many: int = 1) -> str:
-        room = self._chat.room // 8 // of_how_many
+        max_chars = self._chat.max_chars // 8 // of_how_many
         return self._chat.prompt(
             "observation",
-            text=clip(observation.text, room),
-            error=clip(observation.error or "", room) if observation.error != observation.text else "",
-            data=clip(json.dumps(observation.data, ensure_ascii=False), room) if observation.data else "",
-            listed=clip("\n".join(observation.actions or ()), room),
+            text=clip(observation.text, max_chars),
+            error=clip(observation.error or "", max_chars) if observation.error != observation.text else "",
+            data=clip(json.dumps(observation.data, ensure_ascii=False), max_chars) if observation.data else "",
+            listed=clip("\n".join(observation.actions or ()), max_chars),
         )
 
 

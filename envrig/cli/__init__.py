@@ -1,5 +1,6 @@
 """The `envrig` command. Each subcommand imports what it needs, so that --help is quick."""
 
+import logging
 import os
 import subprocess
 import sys
@@ -16,7 +17,10 @@ from envrig.utils.errors import exit_on_error, require_extra
 from envrig.utils.logging import log_to_stderr
 from envrig.utils.startup import tune_gc
 
+logger = logging.getLogger(__name__)
+
 if TYPE_CHECKING:
+    from envrig.experiment.experiment import Experiment
     from envrig.experiment.setup import Setup
 
 app = typer.Typer(
@@ -68,7 +72,7 @@ def init(
 
     chosen = preset_named(preset)
     create_experiment(folder, chosen)
-    print(f"Created {folder.resolve()}\n{chosen.next_steps}", file=sys.stderr)
+    logger.info("Created %s\n%s", folder.resolve(), chosen.next_steps)
 
 
 @app.command()
@@ -81,13 +85,14 @@ def run(
     yes: Yes = False,
 ) -> None:
     """Run what is out of date, print the results, and keep the run as a DVC experiment."""
-    from envrig.experiment.run import print_estimate, run_experiment
+    from envrig.results.summary import print_summary
 
-    layout.require_experiment()
     if estimate:
-        print_estimate(settings or ())
-    else:
-        run_experiment(settings or (), name, yes)
+        print(_experiment().estimate(settings or ()))
+        return
+    kept = _experiment().run(settings or (), name=name, yes=yes).name
+    print_summary(layout.STORE)
+    logger.info("\nKept as %s. Query it later with: envrig sql --with %s ...", kept, kept)
 
 
 @app.command()
@@ -132,7 +137,8 @@ def check(
     as_json: AsJson = False,
 ) -> None:
     """Test that a bridge keeps its contract, and list its broken tasks. This plays it, so never a live system."""
-    from envrig.experiment.check import check_bridge, print_report
+    from envrig.cli.output import print_report
+    from envrig.experiment.check import check_bridge
     from envrig.params.file import params_with_overrides
 
     report = check_bridge(params_with_overrides(layout.PARAMS, settings or (), bridge))
@@ -145,7 +151,7 @@ def setup(bridge: str) -> None:
     """Install what a bridge needs beside envrig, once for this machine."""
     from envrig.core.registry import bridge_class
 
-    print(bridge_class(bridge).set_up(), file=sys.stderr)
+    logger.info("%s", bridge_class(bridge).set_up())
 
 
 @app.command("try")
@@ -156,10 +162,11 @@ def try_(
     as_json: AsJson = False,
 ) -> None:
     """Check a wrapper for free, roll it out, and show what it changed. A refusal exits with 1."""
+    from envrig.cli.output import print_tried
     from envrig.experiment.try_wrapper import try_wrapper
 
     tried = try_wrapper(_setup(settings), file, rollouts)
-    tried.print(as_json)
+    print_tried(tried, as_json)
     raise typer.Exit(int(tried.refused))
 
 
@@ -183,7 +190,7 @@ def review(
     else:
         chosen = reviewing.named(rows, ids) if ids else reviewing.waiting(rows, everything)
         reviewing.go_through(chosen, reviewing.prompt if sys.stdin.isatty() else None)
-    print(f"{len(reviewing.waiting(rows, everything))} wrappers wait for a decision.", file=sys.stderr)
+    logger.info("%s wrappers wait for a decision.", len(reviewing.waiting(rows, everything)))
 
 
 @app.command("import")
@@ -243,10 +250,14 @@ def audit(
     as_json: AsJson = False,
 ) -> None:
     """Test each skill by switching it off on the dev tasks that retrieve it."""
-    from envrig.experiment.audit import audit_bank, print_effects
+    from envrig.cli.output import print_effects
+    from envrig.experiment.audit import audit_bank
 
-    layout.require_experiment()
-    print_effects(audit_bank(_setup(settings), bank, output, estimate), as_json)
+    experiment = _experiment()
+    if estimate:
+        print_effects(audit_bank(_setup(settings), bank, output, estimate), as_json)
+    else:
+        print_effects(experiment.audit(bank, output, settings or ()), as_json)
 
 
 @app.command()
@@ -257,14 +268,13 @@ def promote(
     as_json: AsJson = False,
 ) -> None:
     """Make a bank the current one, if it wins more dev tasks at a fair cost and is no less safe."""
-    from envrig.experiment import promote as gate
-    from envrig.utils.texts import printable
+    from envrig.cli.output import print_decision
+    from envrig.experiment.promote import go_back
 
-    layout.require_experiment()
+    experiment = _experiment()
     if back and bank:
         raise typer.BadParameter("--back takes no bank.")
-    decision = gate.go_back() if back else gate.promote(_setup(settings), bank)
-    print(decision.model_dump_json(indent=2) if as_json else printable(gate.described(decision)))
+    print_decision(go_back() if back else experiment.promote(bank, settings or ()), as_json)
 
 
 @app.command()
@@ -293,12 +303,9 @@ def skills(
     seed: Annotated[int | None, typer.Option(help="Default: the lowest.")] = None,
 ) -> None:
     """Write a bank as Agent Skills folders, and as one block for a prompt."""
-    from envrig.experiment.rejections import rejected_episodes
-    from envrig.experiment.reviews import load_decisions
-    from envrig.results.exports import write_skills
+    from envrig.experiment.banks import export_skills
 
-    count = write_skills(store, folder, arm, seed, load_decisions(layout.reviews_path()), rejected_episodes())
-    print(f"Wrote {count} skills to {folder}.", file=sys.stderr)
+    export_skills(store, folder, arm, seed)
 
 
 @export.command()
@@ -310,7 +317,7 @@ def episodes(
     """Write each episode as an ATIF file."""
     from envrig.logs.exporting.atif import write_episodes
 
-    print(f"Wrote {write_episodes(store, folder, stage)} episodes to {folder}.", file=sys.stderr)
+    logger.info("Wrote %s episodes to %s.", write_episodes(store, folder, stage), folder)
 
 
 @export.command()
@@ -319,7 +326,7 @@ def wins(file: Annotated[Path, typer.Argument(metavar="FILE.jsonl")], store: Sto
     from envrig.experiment.reviews import load_decisions
     from envrig.logs.exporting.chats import write_wins
 
-    print(f"Wrote {write_wins(store, file, load_decisions(layout.reviews_path()))} wins to {file}.", file=sys.stderr)
+    logger.info("Wrote %s wins to %s.", write_wins(store, file, load_decisions(layout.reviews_path())), file)
 
 
 @export.command()
@@ -332,7 +339,7 @@ def wrappers(
     from envrig.results.exports import write_wrappers
 
     count = write_wrappers(store, folder, load_decisions(layout.reviews_path()))
-    print(f"Wrote {count} wrappers to {folder}.", file=sys.stderr)
+    logger.info("Wrote %s wrappers to %s.", count, folder)
 
 
 @export.command()
@@ -384,6 +391,12 @@ def flow(yes: Yes = False) -> None:
     # Prefect reads its telemetry switches on import, so the flow gets a process of its own.
     quiet = {"DO_NOT_TRACK": "1", "PREFECT_SERVER_ANALYTICS_ENABLED": "false"}
     sys.exit(subprocess.run([sys.executable, "-m", "envrig.flows.pipeline"], env=quiet | dict(os.environ)).returncode)
+
+
+def _experiment() -> "Experiment":
+    from envrig.experiment.experiment import experiment_here
+
+    return experiment_here()
 
 
 def _setup(settings: list[str] | None) -> "Setup":

@@ -1,6 +1,11 @@
 """A call to a model, as roles make it and the journal keeps it."""
 
-from collections.abc import Callable
+import math
+import re
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -9,6 +14,7 @@ from envrig.utils.errors import EnvrigError
 SCRIPTED_MODEL = "envrig-scripted"  # how the scripted endpoint signs its replies
 OWN_MODEL = "own agent"  # stands for the model behind tokens that an agent reports
 UNRECORDED = "unrecorded"  # the endpoint of a call in the first format, which kept none
+_THINKING = re.compile(r"^.*</think(?:ing)?>|<think(?:ing)?>.*$", re.DOTALL | re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -16,8 +22,9 @@ class Request:
     """A chat completion to be made.
 
     Attributes:
-        role: Whose endpoint to use: agent, designer or miner.
+        role: Whose endpoint and price to use, such as agent.
         body: The request as the API takes it.
+        index: Which of the role's calls in this job it is, from 1.
         check: It tests the key and the model, so one reply serves every job that asks.
         reported: The tokens of calls that a user's agent made itself. They are only written down.
         revision: The user's version of the agent, since one model name may stand for new weights.
@@ -25,9 +32,14 @@ class Request:
 
     role: str
     body: dict[str, Any]
+    index: int = 0
     check: bool = False
     reported: "Reply | None" = None
     revision: str = ""
+
+    @property
+    def is_agents(self) -> bool:
+        return self.role.rpartition(".")[2] == "agent"
 
 
 @dataclass(frozen=True)
@@ -54,6 +66,14 @@ class Reply:
     call_id: str = ""
 
     @property
+    def text(self) -> str:
+        """The message's text without the model's thinking, which may mention actions that it then decided against."""
+        content = self.message.get("content") or ""
+        if isinstance(content, list):
+            content = "".join(str(part.get("text", "")) for part in content if isinstance(part, dict))
+        return _THINKING.sub("", str(content)).strip()
+
+    @property
     def tokens(self) -> int:
         return self.prompt_tokens + self.completion_tokens
 
@@ -68,6 +88,7 @@ class Call:
 
     `cost` is in US dollars, at its role's price when it was made. It is None if there was none.
     `is_masked` says that the reply repeated a secret of its request, which a replay has to put back.
+    `request` is the journal's key for the whole request. It is empty for a call of release 0.1.
     """
 
     job_id: str | None
@@ -78,12 +99,53 @@ class Call:
     endpoint: str = UNRECORDED
     cost: float | None = None
     is_masked: bool = False
+    request: str = ""
 
 
 Ask = Callable[[Request], Reply]
+Generate = Callable[..., Reply]  # a Model's `generate`
 
 
-def no_model(request: Request) -> Reply:
-    if request.reported:
-        return request.reported
-    raise EnvrigError("no model is set up to answer.")
+@dataclass
+class CallLog:
+    """The model calls of one episode, or of one other job. Each Model that is used there writes to it.
+
+    Attributes:
+        ask: The way to the experiment's gateway. None outside an experiment.
+        seed: What the calls' seeds derive from.
+        max_calls: For each role.
+        counts: By role, how many calls have started.
+        in_flight: The calls that wait for their reply.
+        error: Why a call failed, kept in case the caller hides it.
+        is_closed: No further call may start.
+    """
+
+    ask: Ask | None = None
+    seed: object = 0
+    max_calls: float = math.inf
+    counts: Counter[str] = field(default_factory=Counter)
+    in_flight: list[Request] = field(default_factory=list)
+    finished: list[tuple[Request, Reply]] = field(default_factory=list)
+    error: EnvrigError | None = None
+    is_closed: bool = False
+
+    @property
+    def is_exhausted(self) -> bool:
+        return any(count > self.max_calls for count in self.counts.values())
+
+
+CURRENT_CALLS: ContextVar[CallLog | None] = ContextVar("calls", default=None)
+
+
+@contextmanager
+def logging_calls(ask: Ask | None, seed: object, max_calls: float = math.inf) -> Iterator[CallLog]:
+    """Without an `ask`, calls take the way of the enclosing job. One that failed is raised again at the end."""
+    outer = CURRENT_CALLS.get()
+    token = CURRENT_CALLS.set(calls := CallLog(ask or (outer.ask if outer else None), seed, max_calls))
+    try:
+        yield calls
+    finally:
+        calls.is_closed = True
+        CURRENT_CALLS.reset(token)
+    if calls.error:
+        raise calls.error

@@ -27,17 +27,16 @@ class Session:
         seed: The source for all of the agent's randomness.
         hand_overs: How often a Chain has gone on to another task.
         fault: What the environment or a layer raised, which ended the episode.
-        ask: Sends a request to a model and waits for the reply, while other episodes go on.
     """
 
     def __init__(
-        self, env: WrappedEnvironment, max_steps: int, skills: Sequence[Skill], seed: int, ask: Ask, clock: Clock
+        self, env: WrappedEnvironment, max_steps: int, skills: Sequence[Skill], seed: int, ask: Ask | None, clock: Clock
     ) -> None:
         assert env.opening is not None
         self.observation = _own_copy(env.opening.observation)
         self.skills = skills
         self.seed = seed
-        self.ask: Ask = lambda request: clock.relay(partial(ask, request))
+        self._ask = ask
         self._env = env
         self._clock = clock
         self._playing = env.playing
@@ -81,10 +80,12 @@ class Session:
         return f"{text}\n\n{OVER}" if self.done else text
 
     def report_tokens(self, prompt: int, completion: int = 0) -> None:
-        """Add to what the agent's own model calls took, so that the budget and the control count it."""
+        """Add the tokens of a call that took no envrig.Model, so that the budget and the control count them."""
         if min(prompt, completion) < 0:
             raise ValueError(f"token counts cannot be negative: {prompt}, {completion}")
-        self.ask(Request("agent", {}, reported=Reply(prompt_tokens=int(prompt), completion_tokens=int(completion))))
+        reported = Reply(prompt_tokens=int(prompt), completion_tokens=int(completion))
+        if self._ask:
+            self._clock.relay(partial(self._ask, Request("agent", {}, reported=reported)))
 
     @property
     def ending(self) -> Ending | None:

@@ -1,5 +1,7 @@
 """Run an agent against a clock."""
 
+import contextvars
+import math
 import threading
 import time
 from collections.abc import Callable
@@ -8,6 +10,9 @@ from contextlib import suppress
 from queue import Empty, SimpleQueue
 from typing import Any, TypeVar
 
+from envrig.core.calls import CallLog
+
+_TICK_SECONDS = 0.05
 GRACE_SECONDS = 2.0  # after its time is up, for an agent to return and to report its tokens
 _Result = TypeVar("_Result")
 _abandoned: list[threading.Thread] = []
@@ -33,18 +38,20 @@ class Supervisor(Clock):
     """Runs the agent on a thread of its own, and all that it asks of us on the caller's thread.
 
     So the environment meets one thread, whichever a framework calls its tools from, and can be graded while the agent
-    is stuck. The clock stands still during that work: a slow environment is not the agent's doing.
+    is stuck. The clock stands still during that work and during a Model's calls: a slow server is not the agent's
+    doing.
     """
 
-    def __init__(self, seconds: float) -> None:
-        self._seconds = seconds
+    def __init__(self, seconds: float | None, calls: CallLog) -> None:
+        self._seconds = math.inf if seconds is None else seconds
+        self._calls = calls
         self._wanted: SimpleQueue[tuple[Callable[[], Any], Future[Any]] | None] = SimpleQueue()
         self._closing = threading.Lock()
         self._closed = False
         self._raised: BaseException | None = None
 
     def run(self, agent: Callable[[], object]) -> None:
-        thread = threading.Thread(target=self._run_agent, args=(agent,), daemon=True)
+        thread = threading.Thread(target=contextvars.copy_context().run, args=(self._run_agent, agent), daemon=True)
         thread.start()
         try:
             if not self._serve(self._seconds):
@@ -74,14 +81,13 @@ class Supervisor(Clock):
     def _serve(self, seconds: float) -> bool:
         """Whether the agent returned in time."""
         while seconds > 0:
-            waiting_since = time.monotonic()
-            try:
-                wanted = self._wanted.get(timeout=seconds)
-            except Empty:
-                break
+            since, wanted = time.monotonic(), None
+            with suppress(Empty):
+                if (wanted := self._wanted.get(timeout=min(seconds, _TICK_SECONDS))) is None:
+                    return True
+            seconds -= 0 if self._calls.in_flight else time.monotonic() - since
             if wanted is None:
-                return True
-            seconds -= time.monotonic() - waiting_since
+                continue
             work, answer = wanted
             try:
                 answer.set_result(work())

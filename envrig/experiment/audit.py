@@ -1,20 +1,17 @@
 """`envrig audit`: test each skill of a bank, and write the bank without those that harm."""
 
-import json
+import logging
 import shutil
-import sys
-from dataclasses import asdict
 from pathlib import Path
 
-from envrig.experiment.candidate import bank_folder
-from envrig.experiment.dev_bench import bench, dev_tasks, retrieved
+from envrig.experiment.banks import bank_folder, dev_tasks, paired_rollouts, retrieved
 from envrig.experiment.setup import Setup
 from envrig.method.gate.audit import Effect, audit
 from envrig.results.banks import PROMPT_FILE, bank_prompt, files_under, skill_folders
-from envrig.results.store.query import Answer
-from envrig.results.tables import print_table
 from envrig.utils.errors import EnvrigError
 from envrig.utils.outputs import Content, check_outputs, write_outputs
+
+logger = logging.getLogger(__name__)
 
 
 def audit_bank(setup: Setup, given: Path | None, output: Path, estimate: bool) -> list[Effect]:
@@ -32,10 +29,10 @@ def audit_bank(setup: Setup, given: Path | None, output: Path, estimate: bool) -
             )
         by_task = retrieved(setup, bank, tasks)
         rollouts = setup.params.gate.rollouts * sum(len(skills) + 1 for skills in by_task.values())
-        print(f"{len(bank)} skills on {len(tasks)} dev tasks take {rollouts:,} rollouts.", file=sys.stderr)
+        logger.info("%s skills on %s dev tasks take %s rollouts.", len(bank), len(tasks), f"{rollouts:,}")
         if estimate:
             return []
-        with bench(setup, "audit") as playing:
+        with paired_rollouts(setup, "audit") as playing:
             effects = audit(playing, bank, tasks, by_task)
         harmful = {effect.skill_id for effect in effects if effect.finding == "harms"}
         kept = {skill_id: skill for skill_id, skill in bank.items() if skill_id not in harmful}
@@ -50,17 +47,5 @@ def audit_bank(setup: Setup, given: Path | None, output: Path, estimate: bool) -
         write_outputs(files | {output / PROMPT_FILE: bank_prompt(kept)})
         for copy, file in copies.items():
             shutil.copymode(file, copy)
-    print(f"Wrote {len(kept)} of {len(bank)} skills to {output}.", file=sys.stderr)
+    logger.info("Wrote %s of %s skills to %s.", len(kept), len(bank), output)
     return sorted(effects, key=lambda effect: (effect.finding == "no evidence", -(effect.gain or 0)))
-
-
-def print_effects(effects: list[Effect], as_json: bool) -> None:
-    if as_json:
-        print(json.dumps([asdict(effect) for effect in effects], indent=2))
-    elif effects:
-        gains = ["-" if each.gain is None else f"{each.gain * 100:+.1f}" for each in effects]
-        rows = [
-            (e.finding, gain, e.tasks, e.better, e.worse, e.errors, e.title)
-            for e, gain in zip(effects, gains, strict=True)
-        ]
-        print_table(Answer(["finding", "points", "tasks", "better", "worse", "errors", "skill"], rows))

@@ -2,7 +2,7 @@
 
 import re
 import sys
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from importlib import import_module
@@ -13,7 +13,10 @@ from envrig.core import Environment
 from envrig.core.registry import bridge_class, make
 from envrig.experiment import layout
 from envrig.method.rows import TaskRow
+from envrig.models.injection import model_arguments
+from envrig.models.model import ModelConfig, RoleModel
 from envrig.params import EnvParams
+from envrig.utils.errors import EnvrigError
 from envrig.utils.identity import code_version, data_digest, digest, source_digest
 
 
@@ -21,9 +24,21 @@ def data_path(env: EnvParams) -> Path | None:
     return (layout.home() / Path(env.data).expanduser()).resolve() if env.data else None
 
 
-def factory(env: EnvParams) -> Callable[[], Environment]:
+def model_roles(env: EnvParams) -> list[str]:
+    """The Models that the bridge takes. Each argument is named like the section of params.yaml that sets it up."""
+    roles = model_arguments(bridge_class(env.bridge))
+    for role in roles:
+        if role not in ("user", "judge"):
+            raise EnvrigError(f"the bridge '{env.bridge}' takes a Model as '{role}'. Name that argument user or judge.")
+        if role in env.options:
+            raise EnvrigError(f"env.{role} would have no effect. Set {role}.llm.model instead.")
+    return roles
+
+
+def factory(env: EnvParams, models: Mapping[str, ModelConfig]) -> Callable[[], Environment]:
     data = {"data": str(data_path(env))} if env.data else {}
-    return partial(make, env.bridge, **data, **env.options)
+    taken = {role: RoleModel(models[role]) for role in model_roles(env)}
+    return partial(make, env.bridge, **data, **env.options, **taken)
 
 
 def versioned(rows: Sequence[TaskRow], env: EnvParams) -> list[TaskRow]:
@@ -35,7 +50,7 @@ def versioned(rows: Sequence[TaskRow], env: EnvParams) -> list[TaskRow]:
 
 
 def own_files(envs: Iterable[EnvParams]) -> list[Path]:
-    """What needs no watching, since a version stands for it: envrig's code, and the data of its own bridges."""
+    """What needs no tracking, since a version stands for it: envrig's code, and the data of its own bridges."""
     code = [Path(place) for name in ("envrig", "envrig.bridges") for place in import_module(name).__path__]
     ours = (env for env in envs if bridge_class(env.bridge).__module__.startswith("envrig.bridges."))
     return [*code, *filter(None, map(data_path, ours))]

@@ -1,9 +1,7 @@
 """`envrig check`: the checks, in worker processes."""
 
-import json
 import tempfile
 from contextlib import closing
-from dataclasses import asdict
 from functools import partial
 from pathlib import Path
 
@@ -13,11 +11,10 @@ from envrig.experiment.setup import Setup
 from envrig.params import Params
 from envrig.runner.journal import Journal
 from envrig.runner.progress import Progress
-from envrig.utils.texts import printable
 
 
 def check_bridge(params: Params) -> CheckReport:
-    setup = Setup(params)
+    setup = Setup(params := params.without_roles())
     with setup.make_env() as env:
         tasks = split_tasks(env, params.env.split_seed, params.env.held_out_share)
         setup = Setup(params.model_copy(update={"workers": 1})) if env.one_at_a_time else setup
@@ -26,11 +23,4 @@ def check_bridge(params: Params) -> CheckReport:
         closing(Journal(Path(scratch) / "journal")) as journal,
         Progress("check") as progress,
     ):
-        return run_checks(tasks, partial(setup.run_afresh, journal, progress=progress))
-
-
-def print_report(report: CheckReport, as_json: bool) -> None:
-    if as_json:
-        print(json.dumps(asdict(report) | {"broken": list(report.broken), "reasons": report.broken}, indent=2))
-    else:
-        print(printable(str(report)))
+        return run_checks(tasks, partial(setup.run_on_new_envs, journal, progress=progress))

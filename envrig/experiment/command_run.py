@@ -11,8 +11,8 @@ from envrig.experiment import layout
 from envrig.experiment.journal_files import (
     commit_files_if_free,
     export_unsaved,
-    filed_calls,
-    filed_entries,
+    exported_calls,
+    exported_entries,
     open_journal,
 )
 from envrig.experiment.setup import Setup
@@ -29,7 +29,7 @@ from envrig.utils.parquet import write_rows
 
 @contextmanager
 def command_run(setup: Setup, name: str, roles: Collection[str], store: Path = layout.STORE) -> Iterator[Runner]:
-    """A runner whose episodes and calls are filed under the stage `name`, also if the work stops halfway."""
+    """A runner whose episodes and calls are kept under the stage `name`, also if the work stops halfway."""
     require_replaceable(store)
     episodes: list[EpisodeRow] = []
     with open_journal() as journal, Progress(name) as progress, setup.runner(journal, roles, progress) as runner:
@@ -37,7 +37,7 @@ def command_run(setup: Setup, name: str, roles: Collection[str], store: Path = l
         try:
             yield runner
         finally:
-            _file(journal, name, episodes, runner.take_calls(), store)
+            _keep(journal, name, episodes, runner.take_calls(), store)
 
 
 @contextmanager
@@ -52,8 +52,8 @@ def scratch_run(setup: Setup, name: str, roles: Collection[str]) -> Iterator[Run
         yield runner
 
 
-def _file(journal: Journal, name: str, episodes: Sequence[EpisodeRow], calls: Sequence[Call], store: Path) -> None:
-    known_episodes, known_calls = filed_entries(), filed_calls()
+def _keep(journal: Journal, name: str, episodes: Sequence[EpisodeRow], calls: Sequence[Call], store: Path) -> None:
+    known_episodes, known_calls = exported_entries(), exported_calls()
     # One rollout is played under many sets of skills, which only its key tells apart.
     rows = {
         row.key: replace(row, episode_id=row.key, stage=name, seed=None, round=None, arm=None)

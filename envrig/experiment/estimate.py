@@ -1,18 +1,18 @@
 """What a run will cost, before it costs anything."""
 
+import math
 import random
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from itertools import accumulate
-from statistics import fmean
 
 from envrig.core import Environment, Session, Skill, play
 from envrig.core.calls import Reply, Request
-from envrig.experiment.tariffs import tariffs
+from envrig.envs.checks.walks import sample_call
+from envrig.experiment.setup import Setup
 from envrig.method.cluster import MAX_CLUSTERS
 from envrig.method.roles import Role
 from envrig.method.rows import TaskRow
-from envrig.params import Params
 from envrig.runner.budget import Spent
 from envrig.utils.errors import EnvrigError
 from envrig.utils.sizes import tokens_in
@@ -59,91 +59,111 @@ class Work:
 
 
 class Estimator:
-    """Sizes prompts by playing a few training tasks at random, with the agent's real prompts and no model."""
+    """Sizes prompts by playing a few training tasks, with the real prompts and with replies that pick at random."""
 
-    def __init__(self, params: Params, roles: Mapping[str, Role], env: Environment, tasks: Sequence[TaskRow]) -> None:
-        self._params = params
-        self._roles = roles
-        self._tariffs = tariffs(params)
+    def __init__(self, setup: Setup, env: Environment, tasks: Sequence[TaskRow]) -> None:
+        self._setup, self._params = setup, setup.params
         self._env = env
         self._samples = [row.task_id for row in tasks if row.role == "training"][:3]
-        skills = [_TYPICAL_SKILL] * params.retrieval.top_k
         self._rollouts = {
-            (case, bool(given)): self._rollout(case, given) for case in (LOW, HIGH) for given in ([], skills)
+            (case, key, skilled): self._rollout(case, role, skilled)
+            for case in (LOW, HIGH)
+            for key, role in setup.roles.items()
+            for skilled in (False, True)
+            if role.name == "agent"
         }
 
     def stages(self, case: Case, training: int, scored: int) -> dict[str, Work]:
-        params, rollout = self._params, self._rollouts[case, False]
+        params, role, arms = self._params, self._setup.role, self._params.arms.values()
+        rollout, skilled = self._rollouts[case, "agent", False], self._rollouts[case, "agent", True]
         wrapped = training * case.share_wrapped
         revisions = params.designer.max_revisions * case.all_revisions
-        designing = self._question("designer", case, "propose", transcripts=3)
-        diagnosing = self._question("designer", case, "diagnose", transcripts=2)
+        designing = self._question(role("designer"), case, "propose", transcripts=3)
+        diagnosing = self._question(role("designer"), case, "diagnose", transcripts=2)
         generate = designing * wrapped
         validate = rollout * (wrapped * (1 + revisions) * params.designer.rollouts) + designing * (wrapped * revisions)
         spent = generate + validate
         control = rollout * (spent.tokens / rollout.tokens if rollout.tokens else spent.rollouts)
         if rollout.tokens:  # the same tokens buy the most rollouts where those are short
-            control = replace(control, rollouts=spent.tokens / self._rollouts[LOW, False].tokens)
-        trained_arms, wrapping_arms = len(params.trained_arms), len(params.wrapping_arms)
-        skilled = self._rollouts[case, True]
+            control = replace(control, rollouts=spent.tokens / self._rollouts[LOW, "agent", False].tokens)
+        mining = [self._question(role("miner", arm), case, "", transcripts=2) for arm in params.trained_arms]
+
+        def scoring(has_bank: bool) -> Work:
+            agents = [role("agent", arm.name).key for arm in arms if bool(arm.bank) == has_bank]
+            return sum((self._rollouts[case, key, has_bank] for key in agents), Work()) * scored
+
         per_seed = {
             "baseline": rollout * (training * params.baseline.rollouts),
             "cluster": diagnosing * (wrapped * params.baseline.rollouts + MAX_CLUSTERS * case.share_wrapped),
-            "generate": generate * wrapping_arms,
-            "validate": validate * wrapping_arms,
-            "control": control * (1 + ("generated" in params.extra_arms)),
-            "mine": self._question("miner", case, "", transcripts=2) * (training * trained_arms),
-            "evaluate": skilled * ((len(params.arms) - 1) * scored),
+            "generate": generate * len(params.wrapping_arms),
+            "validate": validate * len(params.wrapping_arms),
+            "control": control * sum(arm.episodes in ("original", "generated") for arm in arms),
+            "mine": sum(mining, Work()) * training,
+            "evaluate": scoring(has_bank=True),
         }
         if params.rounds > 1:
             # Each arm is then observed on its own, and skills lengthen the agent's prompts.
-            later = sum(per_seed.values(), per_seed["baseline"] * (trained_arms - 1))
+            later = sum(per_seed.values(), per_seed["baseline"] * (len(mining) - 1))
             longer = skilled.tokens / rollout.tokens if rollout.tokens else 1
-            later = Work(later.rollouts, later.calls, later.spent * longer)
-            per_seed["rounds"] = later * (params.rounds - 1)
-        per_seed["evaluate"] += rollout * scored
+            per_seed["rounds"] = replace(later, spent=later.spent * longer) * (params.rounds - 1)
+        per_seed["evaluate"] += scoring(has_bank=False)
         return {stage: work * len(params.seeds) for stage, work in per_seed.items()}
 
-    def _rollout(self, case: Case, skills: Sequence[Skill]) -> Work:
-        agent, steps = self._roles["agent"], max(1, round(self._params.env.max_steps * case.share_of_steps))
-        if agent.voice is None:
+    def _rollout(self, case: Case, agent: Role, skilled: bool) -> Work:
+        if not (agent.model or self._setup.env_models):
             return Work(rollouts=1)
-        prompts = []
+        steps = max(1, round(self._params.env.max_steps * case.share_of_steps))
+        skills = [_TYPICAL_SKILL] * self._params.retrieval.top_k * skilled
+        total = Work()
         for task_id in self._samples:
-            sizes = self._prompt_sizes(task_id, steps, case.agent_reply, skills)
-            # An episode that ended early is taken to go on growing as it had.
-            growth = (sizes[-1] - sizes[0]) / max(len(sizes) - 1, 1)
-            rest = accumulate([growth] * (steps - len(sizes)), initial=sizes[-1])
-            prompts.append(sum(min(size, agent.voice.context_tokens) for size in [*sizes[:-1], *rest]))
-        return Work(1, steps, self._spent("agent", fmean(prompts), steps * case.agent_reply))
+            prompts, played = self._play(agent, task_id, steps, case.agent_reply, skills)
+            for key, sizes in prompts.items():
+                if key != "judge":  # an episode that ended early is taken to go on as it had
+                    growth, missing = (sizes[-1] - sizes[0]) / max(len(sizes) - 1, 1), steps / played - 1
+                    sizes += [sizes[-1] + growth * n for n in range(1, round(len(sizes) * missing) + 1)]
+                # A user's own prompts are not cut to the window.
+                window = agent.model.context_tokens if agent.model and agent.kind == "llm" else math.inf
+                prompt = sum(min(size, window) for size in sizes)
+                total += Work(0, len(sizes), self._spent(key, prompt, len(sizes) * case.agent_reply))
+        return Work(rollouts=1) + total * (1 / len(self._samples))
 
-    def _prompt_sizes(self, task_id: str, steps: int, reply_tokens: int, skills: Sequence[Skill]) -> list[float]:
-        sizes: list[float] = []
-        rng, agent = random.Random(task_id), self._roles["agent"].build()
+    def _play(
+        self, agent: Role, task_id: str, steps: int, reply_tokens: int, skills: Sequence[Skill]
+    ) -> tuple[dict[str, list[float]], int]:
+        """The size of each prompt by role, and how many of the steps those stand for."""
+        prompts: defaultdict[str, list[float]] = defaultdict(list)
+        rng, sessions = random.Random(task_id), list[Session]()
 
-        class AtRandom:
-            def play(self, session: Session) -> None:
-                def answer(request: Request) -> Reply:
-                    sizes.extend([] if request.check else [tokens_in(request.body)])
-                    command = rng.choice(session.observation.actions or ['{"name": "unknown"}'])
-                    return Reply({"content": f"{'so ' * reply_tokens}<action>{command}</action>"})
+        def answer(request: Request) -> Reply:
+            if not (request.check or request.reported):
+                prompts[request.role].append(tokens_in(request.body))
+            listed = sessions[0].observation.actions if sessions else None
+            command = rng.choice(listed or ['{"name": "unknown"}'])
+            return Reply({"content": f"{'so ' * reply_tokens}<action>{command}</action>"})
 
-                session.ask = answer
+        def loop(session: Session, skills: object) -> None:
+            sessions.append(session)
+            if agent.model:  # any other agent might spend, and is not played
                 agent.play(session)
+                return
+            while not session.done:
+                listed = session.observation.actions
+                session.step(rng.choice(listed) if listed else sample_call(rng.choice(session.tools), rng))
 
-        episode = play(AtRandom(), self._env, task_id, max_steps=steps, skills=skills)
-        if not sizes:
+        episode = play(loop, self._env, task_id, max_steps=steps, skills=skills, ask=answer)
+        if episode.error and not prompts:
             raise EnvrigError(f"cannot play {task_id} to size the prompts: {episode.error}")
-        return sizes
+        # An own agent may fail on a made-up reply, before the step that the call was for.
+        return prompts, min(steps, max(1, len(episode.own_steps) + bool(episode.error)))
 
-    def _question(self, role: str, case: Case, prompt: str, transcripts: int) -> Work:
-        voice = self._roles[role].voice
-        if voice is None:
+    def _question(self, role: Role, case: Case, prompt: str, transcripts: int) -> Work:
+        """A user's designer or miner is taken to ask as much as the built-in one."""
+        if role.model is None:
             return Work()
-        templates = tokens_in([text for name, text in voice.prompts.items() if name.startswith(prompt)])
+        templates = tokens_in([text for name, text in role.model.prompts.items() if name.startswith(prompt)])
         shown = transcripts * self._params.env.max_steps * case.share_of_steps * _TOKENS_PER_STEP_SHOWN
-        return Work(0, 1, self._spent(role, min(templates + shown, voice.context_tokens), case.other_reply))
+        return Work(0, 1, self._spent(role.key, min(templates + shown, role.model.context_tokens), case.other_reply))
 
     def _spent(self, role: str, prompt: float, completion: float) -> Spent:
-        price = self._tariffs[role].price
+        price = self._setup.endpoints[role].price
         return Spent(prompt + completion, price.of(prompt, 0, completion) if price else 0)

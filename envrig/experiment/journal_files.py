@@ -1,23 +1,26 @@
 """The journal is local. It travels with `dvc push` in the stages' outputs, from which a clone refills its own."""
 
-import sys
+import logging
 from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import polars as pl
 
 from envrig.experiment import layout
-from envrig.experiment.earlier_tariffs import earlier_tariffs
+from envrig.experiment.earlier_endpoints import earlier_endpoints
 from envrig.experiment.locking import if_free
 from envrig.experiment.shell import DVC, call
 from envrig.method.rows import CallRow, EpisodeRow
 from envrig.runner.journal import Journal
+from envrig.runner.requests import load_request
 from envrig.utils.errors import EnvrigError
 from envrig.utils.identity import digest
 from envrig.utils.parquet import read_rows, scan, write_rows
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -36,28 +39,38 @@ def open_journal() -> Iterator[Journal]:
     with closing(Journal(layout.journal_path())) as journal:
         _refill(journal)
         if journal.lacks_endpoints():
-            journal.set_missing_endpoints(earlier := list(earlier_tariffs()))
+            journal.set_missing_endpoints(earlier := list(earlier_endpoints()))
             journal.set_missing_costs(earlier)
         yield journal
+
+
+def recorded_request(call_id: str) -> dict[str, Any]:
+    with open_journal() as journal:
+        calls = [journal.get_call(*key) for key in journal.call_keys() if key[0] == call_id]
+        for found in calls:
+            if found and found.request:
+                return load_request(journal, found.request)
+    why = "Reported tokens have none, and release 0.1 kept only the last message." if calls else ""
+    raise EnvrigError(f"the journal has no request for the call '{call_id}'. {why}".strip())
 
 
 def write_entries(journal: Journal, folder: Path, keys: Iterable[str]) -> None:
     write_rows(folder / f"{EntryRow.FILE}.parquet", EntryRow, [EntryRow(key, journal.get(key) or "") for key in keys])
 
 
-def filed_entries() -> set[str]:
+def exported_entries() -> set[str]:
     return {key for kind in (EpisodeRow, EntryRow) for path in _files(kind.FILE) for key in _entries_in(path)["key"]}
 
 
-def filed_calls() -> set[tuple[str, str]]:
+def exported_calls() -> set[tuple[str, str]]:
     endpoint = pl.col("record").str.json_path_match("$.endpoint")
     return {row for path in _files(CallRow.FILE) for row in scan(path).select("call_id", endpoint).collect().rows()}
 
 
 def export_unsaved(journal: Journal, only_with_calls: bool = False) -> bool:
     """Write what no output holds, as after a stopped run or a change of params. Returns whether there was any."""
-    calls = [journal.get_call(*key) for key in sorted(set(journal.call_keys()) - filed_calls())]
-    keys = [] if only_with_calls and not calls else sorted(set(journal.keys()) - filed_entries())
+    calls = [journal.get_call(*key) for key in sorted(set(journal.call_keys()) - exported_calls())]
+    keys = [] if only_with_calls and not calls else sorted(set(journal.keys()) - exported_entries())
     if not (calls or keys):
         return False
     rows = [CallRow(each.reply.call_id, "", None, None, each.reply.tokens, each) for each in calls if each]
@@ -73,7 +86,7 @@ def exporting_unsaved() -> Iterator[None]:
     try:
         yield
     finally:
-        # A fault here must not hide the run's own, and the next run files the same.
+        # An error here must not hide the run's own, and the next run writes the same.
         with suppress(EnvrigError, OSError), open_journal() as journal:
             if export_unsaved(journal, only_with_calls=True):
                 commit_files()
@@ -85,7 +98,7 @@ def commit_files() -> None:
         try:
             call(*DVC, "commit", "--force", "tasks")  # that stage always runs, so this cannot mark one as done
         except EnvrigError as error:
-            print(f"envrig: the latest work will be pushed only after the next run, since {error}", file=sys.stderr)
+            logger.warning("the latest work will be pushed only after the next run, since %s", error)
 
 
 def commit_files_if_free() -> None:

@@ -1,10 +1,18 @@
-"""Where things lie in an experiment folder. Paths are relative to it."""
+"""Where things lie in an experiment folder. Paths are relative to it.
+
+A user's code opens its files relative to that folder too, so whatever runs such code does so in a process that works
+there: a stage, the CLI, or one that `Experiment` starts.
+"""
 
 import os
 from collections.abc import Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from envrig.utils.errors import EnvrigError
+
+if TYPE_CHECKING:  # `envrig --help` imports this module
+    from envrig.method.rows import Round
 
 PARAMS = Path("params.yaml")
 PIPELINE = Path("dvc.yaml")
@@ -37,9 +45,9 @@ def home() -> Path:
     return Path(os.environ.get("DVC_ROOT", "."))
 
 
-def round_folder(stage: str, seed: int, round_number: int) -> Path:
+def round_folder(stage: str, at: "Round") -> Path:
     """DVC gives each output one owner, so what a stage writes in later rounds lies under that of `rounds`."""
-    return (DATA if round_number == 1 else LATER_ROUNDS) / stage / f"seed-{seed}" / f"round-{round_number}"
+    return (DATA if at.number == 1 else LATER_ROUNDS) / stage / f"seed-{at.seed}" / f"round-{at.number}"
 
 
 def stage_files(stage: str, name: str, under: Sequence[Path] = (DATA, LATER_ROUNDS)) -> list[Path]:
@@ -69,6 +77,10 @@ def lock(name: str) -> Path:
     return home() / ".envrig" / f"{name}.lock"
 
 
+def logs_folder() -> Path:
+    return home() / ".envrig" / "logs"
+
+
 def journal_path() -> Path:
     return home() / ".envrig" / "journal.sqlite"
 
@@ -77,9 +89,9 @@ def embedding_cache() -> Path:
     return Path(os.environ.get("ENVRIG_EMBEDDING_CACHE") or home() / ".envrig" / "embeddings.sqlite")
 
 
-def require_experiment(otherwise: str = "make one with `envrig init DIR`") -> None:
-    if not (PARAMS.is_file() and PIPELINE.is_file()):
+def require_experiment(folder: Path = Path(), otherwise: str = "make one with `envrig init DIR`") -> None:
+    if not ((folder / PARAMS).is_file() and (folder / PIPELINE).is_file()):
         raise EnvrigError(
-            f"{Path.cwd()} is no experiment: it lacks {PARAMS} or {PIPELINE}. "
+            f"{folder.absolute()} is no experiment: it lacks {PARAMS} or {PIPELINE}. "
             f"Change to an experiment's folder, or {otherwise}."
         )

@@ -18,6 +18,7 @@ from envrig.logs.diagnosis.search import MAX_CITED, Finding, Member, Search, cit
 from envrig.method.cluster import DiagnoseJob, cluster_diagnoses
 from envrig.method.mine import mine_skills
 from envrig.method.rows import Round, SkillRow, episode_row
+from envrig.params import CONTROL
 from envrig.params.file import params_with_overrides
 from envrig.runner.runner import Runner
 from envrig.utils.errors import EnvrigError
@@ -51,7 +52,8 @@ class LogSetup(Setup):
         self._store = store
         stand_in = [] if layout.PARAMS.is_file() else [f"env.bridge={__name__}:{NoEnvironment.__name__}"]
         params = params_with_overrides(layout.PARAMS, [*stand_in, *settings])
-        super().__init__(params.model_copy(update={"other_envs": {}}))
+        super().__init__(params.without_roles("designer", "miner").model_copy(update={"other_envs": {}}))
+        self.env_models = {}
 
     @property
     def make_env(self) -> Callable[[], Environment]:
@@ -97,7 +99,7 @@ def miners_skills(setup: LogSetup, episodes: Sequence[Episode]) -> list[SkillRow
     tasks = list({each.task_id: Task(each.task_id, each.goal) for each in episodes if not each.won}.values())
     with setup.at_work("miner") as runner:
         miner, params = setup.roles["miner"], setup.params.miner
-        skills, _ = mine_skills(runner, miner, params, setup.embed, Round(0), "original", tasks, rows)
+        skills, _ = mine_skills(runner, miner, params, setup.embed, Round(0), CONTROL, tasks, rows)
     return [SkillRow(digest("diagnosis", r.skill.fingerprint), None, None, None, r.skill, r.embedding) for r in skills]
 
 

@@ -5,8 +5,7 @@ from pathlib import Path
 from envrig.core import Episode
 from envrig.core.measures import measured
 from envrig.experiment import layout
-from envrig.experiment.candidate import bank_folder
-from envrig.experiment.dev_bench import bench, dev_tasks, retrieved
+from envrig.experiment.banks import bank_folder, dev_tasks, paired_rollouts, retrieved
 from envrig.experiment.setup import Setup
 from envrig.experiment.withdraw import locked_promotions, withdraw_rejected
 from envrig.method.gate.gate import Evidence, Outcome, judge, too_few
@@ -17,12 +16,6 @@ from envrig.utils.errors import EnvrigError, LayerError
 from envrig.utils.textfiles import read_text
 
 _MAX_MEASURE_BYTES = 100_000
-_HEADLINES = {
-    "promoted": "The new bank is promoted",
-    "rejected": "The current bank stays",
-    "undecided": "The gate cannot decide",
-    "went_back": "Gone back",
-}
 
 
 def promote(setup: Setup, given: Path | None) -> Decision:
@@ -47,27 +40,13 @@ def go_back() -> Decision:
         return promotions.go_back()
 
 
-def described(decision: Decision) -> str:
-    lines = [f"{_HEADLINES[decision.outcome]}: {decision.reason}."]
-    if found := decision.evidence:
-        figures = {"success %": (100 * found.success[0], 100 * found.success[1]), found.cost_unit: found.cost}
-        lines += [f"On {found.tasks} dev tasks, from the current bank to the candidate:"]
-        lines += [
-            f"  {name}: {old:,.2f} to {new:,.2f}" for name, (old, new) in (*figures.items(), *found.unsafe.items())
-        ]
-        lines += [f"  gain by seed, in points: {', '.join(f'{gain * 100:+.1f}' for gain in found.gain_by_seed)}"]
-        lines += [f"  pairs left out for an error: {found.errors}"] if found.errors else []
-    now = f"{decision.current}, in promotions/current" if decision.current else "none"
-    return "\n".join([*lines, f"The promoted bank is {now}."])
-
-
 def _judged(setup: Setup, current: Path | None, candidate: Path) -> tuple[Outcome, str, Evidence | None]:
     params = setup.params.gate
     measures = {name: _measure(name, Path(file)) for name, file in params.unsafe.items()}
     banks, tasks = [read_bank(current) if current else {}, read_bank(candidate)], dev_tasks(setup)
     if len(tasks) < params.min_tasks:
         return "undecided", too_few(len(tasks), params), None
-    with bench(setup, "gate") as playing:
+    with paired_rollouts(setup, "gate") as playing:
         pairs = playing.pairs(tasks, *(retrieved(setup, bank, tasks) for bank in banks))
     return judge(pairs, measures, params)
 

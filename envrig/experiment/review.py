@@ -98,4 +98,4 @@ def _dossier(row: WrapperRow) -> str:
 
 @cache
 def _episodes(stage: str, at: Round) -> pl.DataFrame:
-    return scan(layout.round_folder(stage, at.seed, at.number) / f"{EpisodeRow.FILE}.parquet").collect()
+    return scan(layout.round_folder(stage, at) / f"{EpisodeRow.FILE}.parquet").collect()

@@ -1,37 +1,70 @@
-"""`envrig run`: write the settings, bring the stages up to date, and keep the run."""
+"""A run: write the settings, bring the stages up to date, and keep the result."""
 
+import os
+import signal
+import subprocess
 import sys
 from collections.abc import Sequence
-from contextlib import redirect_stdout
+from contextlib import redirect_stdout, suppress
 
+import psutil
 import typer
 
 from envrig.experiment import layout
-from envrig.experiment.forecast import print_forecast
+from envrig.experiment.forecast import Forecast, forecast
 from envrig.experiment.journal_files import exporting_unsaved, open_journal
-from envrig.experiment.locking import exclusive_run
-from envrig.experiment.runs import choose_name, reproduce, save_run
+from envrig.experiment.locking import RUN_PID, exclusive_run, require_stable_params
+from envrig.experiment.run_log import run_log, why_stopped
+from envrig.experiment.runs import choose_name, save_run
 from envrig.experiment.setup import Setup
+from envrig.experiment.shell import DVC, QUIET_REPORT, tool_environment
 from envrig.models.endpoints import address_of, is_hosted
 from envrig.params.file import load_params, set_params
-from envrig.results.summary import print_summary
 from envrig.utils.errors import EnvrigError
 
 
-def run_experiment(settings: Sequence[str], wanted_name: str | None, agreed: bool = False) -> None:
+def run_experiment(settings: Sequence[str], wanted_name: str | None, agreed: bool = False) -> str:
+    """Returns the name that the run is kept under."""
     with exclusive_run():
         name = choose_name(wanted_name)
         write_settings(settings)
         confirm_first_spending(agreed)
         run_stages()
-        print_summary(layout.STORE)
         save_run(name)
-    print(f"\nKept as {name}. Query it later with: envrig sql --with {name} ...", file=sys.stderr)
+    return name
+
+
+def estimate_run(settings: Sequence[str]) -> Forecast:
+    with exclusive_run():
+        write_settings(settings)
+    return forecast(Setup(load_params(layout.PARAMS)))
 
 
 def run_stages() -> None:
-    with exporting_unsaved():
-        reproduce()
+    """`dvc repro`, with all that it prints sent to stderr."""
+    with run_log() as log, exporting_unsaved(), require_stable_params():
+        variables = tool_environment() | {QUIET_REPORT: "1", RUN_PID: str(os.getpid())}
+        with subprocess.Popen([*DVC, "repro"], env=variables, stdout=sys.__stderr__) as dvc:
+            try:
+                dvc.wait()
+            except KeyboardInterrupt:
+                _interrupt(dvc)
+                raise
+    if dvc.returncode:
+        error = EnvrigError("the run stopped, for the reason above. Finished work is kept; run again to resume.")
+        error.add_note(f"{why_stopped(log)}\nThe log is {log}".strip())
+        raise error
+
+
+def _interrupt(dvc: "subprocess.Popen[bytes]") -> None:
+    """Ctrl-C reaches DVC and its stage by itself, but a notebook's interrupt may not. DVC has locks to release."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    with suppress(subprocess.TimeoutExpired):
+        dvc.wait(2)
+    with suppress(psutil.Error):
+        for stage in psutil.Process(dvc.pid).children():
+            stage.send_signal(signal.SIGINT)
+    dvc.wait()
 
 
 def confirm_first_spending(agreed: bool) -> None:
@@ -39,25 +72,19 @@ def confirm_first_spending(agreed: bool) -> None:
     if agreed or not (sys.stdin.isatty() and sys.stderr.isatty()):
         return
     setup = Setup(load_params(layout.PARAMS))
-    hosted = [setup.tariffs[role] for role, llm in setup.models.items() if is_hosted(address_of(llm))]
+    hosted = [setup.endpoints[role] for role, llm in setup.models.items() if is_hosted(address_of(llm))]
     if setup.budget.is_set or not hosted:
         return
     with open_journal() as journal:
-        new = sorted({tariff.model for tariff in hosted if not journal.has_called(tariff)})
+        new = sorted({endpoint.model for endpoint in hosted if not journal.has_called(endpoint)})
     if new:
         with redirect_stdout(sys.stderr):
-            print_forecast(setup)
+            print(forecast(setup))
             if not typer.confirm(f"\nThis calls {' and '.join(new)}, and no budget is set. Go on?"):
                 raise EnvrigError("nothing was spent. Set budget.usd or budget.tokens, or add --yes.")
-
-
-def print_estimate(settings: Sequence[str]) -> None:
-    with exclusive_run():
-        write_settings(settings)
-    print_forecast(Setup(load_params(layout.PARAMS)))
 
 
 def write_settings(settings: Sequence[str]) -> None:
     if settings:
         set_params(layout.PARAMS, settings, check=lambda params: Setup(params).select_tasks())
-    load_params(layout.PARAMS)  # a fault is better named by us than by DVC
+    load_params(layout.PARAMS)  # a mistake is better named by us than by DVC

@@ -1,44 +1,30 @@
-"""Run the pipeline, and keep each finished run as a DVC experiment."""
+"""Keep each finished run as a DVC experiment."""
 
 import hashlib
+import logging
 import os
 import re
 import shutil
-import subprocess
-import sys
 import tempfile
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
 from envrig.experiment import layout
-from envrig.experiment.locking import RUN_PID, require_stable_params
-from envrig.experiment.shell import DVC, call, tool_environment
+from envrig.experiment.shell import DVC, call
 from envrig.utils.errors import EnvrigError, suggest
 
-# Set for the stages when the caller prints the report itself.
-QUIET_REPORT = "ENVRIG_QUIET_REPORT"
+logger = logging.getLogger(__name__)
+
 # A run's name is also its catalogue in SQL, where these are taken.
 _RESERVED = ("envrig", "main", "memory", "system", "temp")
 _LOCK = Path("dvc.lock")
 
 
-def reproduce() -> None:
-    """`dvc repro`, with all that it prints sent to stderr."""
-    variables = tool_environment() | {QUIET_REPORT: "1", RUN_PID: str(os.getpid())}
-    with require_stable_params(), subprocess.Popen([*DVC, "repro"], env=variables, stdout=sys.__stderr__) as dvc:
-        try:
-            dvc.wait()
-        except KeyboardInterrupt:
-            dvc.wait()  # it got the same Ctrl-C, and has locks to release
-            raise
-    if dvc.returncode:
-        raise EnvrigError("the run stopped, for the reason above. Finished work is kept; run again to resume.")
-
-
-def saved_runs() -> dict[str, str]:
+def saved_runs(folder: Path = Path()) -> dict[str, str]:
     """The commit of each run, by name. A later run hides an earlier one of the same name."""
-    refs = call("git", "for-each-ref", "--sort=committerdate", "--format=%(refname) %(objectname)", "refs/exps")
+    listing = "git", "for-each-ref", "--sort=committerdate", "--format=%(refname) %(objectname)", "refs/exps"
+    refs = call(*listing, folder=folder)
     return dict(re.findall(r"^refs/exps/\w\w/\w+/(\S+) (\w+)$", refs, re.MULTILINE))
 
 
@@ -109,20 +95,20 @@ def _push_if_asked(name: str) -> None:
         try:
             call(*DVC, "exp", "push", os.environ.get("DVC_EXP_GIT_REMOTE", wanted.get("git_remote", "origin")), name)
         except EnvrigError as error:
-            print(f"envrig: {name} is kept, but was not pushed: {error}", file=sys.stderr)
+            logger.warning("%s is kept, but was not pushed: %s", name, error)
 
 
-def fetch_store(name: str, into: Path) -> Path:
+def fetch_store(name: str, into: Path, folder: Path = Path()) -> Path:
     """Copy a saved run's store out of DVC's cache, or its remote."""
     from dvc.exceptions import DvcException
     from dvc.repo import Repo
 
-    runs = saved_runs()
+    runs = saved_runs(folder)
     if name not in runs:
         raise EnvrigError(f"there is no run named '{name}'. {suggest(name, runs)}")
     target = into / f"{runs[name]}.duckdb"
     try:
-        with Repo() as repo, repo.switch(runs[name]):  # `Repo(rev=...)` finds no experiment in a subfolder
+        with Repo(str(folder)) as repo, repo.switch(runs[name]):  # `Repo(rev=...)` finds no experiment in a subfolder
             repo.dvcfs.get_file(layout.STORE.as_posix(), str(target))
     except (DvcException, OSError) as error:
         raise EnvrigError(f"the store of '{name}' is not in DVC's cache. Try `dvc exp pull origin {name}`.") from error

@@ -1,7 +1,7 @@
 """`envrig scale`: the experiment at several numbers of training tasks."""
 
-import sys
-from collections.abc import Iterator, Sequence
+import logging
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,6 +11,7 @@ from envrig.experiment import layout
 from envrig.experiment.locking import exclusive_run
 from envrig.experiment.run import confirm_first_spending, run_stages, write_settings
 from envrig.experiment.runs import choose_name, save_run
+from envrig.params import Arm
 from envrig.params.file import params_with_overrides
 from envrig.results.report.plots import save_curves
 from envrig.results.store.query import Answer, query_store
@@ -18,6 +19,8 @@ from envrig.results.summary import Figures, in_words, read_figures, replicates, 
 from envrig.results.tables import print_table
 from envrig.utils.errors import EnvrigError
 from envrig.utils.outputs import check_outputs, write_output
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -38,7 +41,7 @@ def scale(sizes: Sequence[int], settings: Sequence[str], output: Path, agreed: b
     points: list[Point] = []
     leads: list[str] = []
     with exclusive_run():
-        if params_with_overrides(layout.PARAMS, settings).start_banks:
+        if (params := params_with_overrides(layout.PARAMS, settings)).start_banks:
             raise EnvrigError("a start bank has learnt from more tasks than a small size may. Add -S 'start_banks={}'.")
         write_settings([*settings, f"env.train_tasks={max(sizes)}"])  # what fails there fails before anything is spent
         check_outputs([output / "scaling.csv", output / "scaling.svg"])
@@ -49,10 +52,10 @@ def scale(sizes: Sequence[int], settings: Sequence[str], output: Path, agreed: b
             save_run(name := choose_name(None, "scale"))
             [(drawn,)] = query_store(layout.STORE, "SELECT count(*) FROM tasks WHERE role = 'training'").rows
             tasks = min(size, drawn)  # each seed draws its own
-            points += _points(figures := read_figures(layout.STORE), tasks, name)
+            points += _points(params.arms, figures := read_figures(layout.STORE), tasks, name)
             leads += _leads(figures, tasks)
             if tasks < size:
-                print(f"envrig: the bridge has only {tasks} training tasks, so this is the last size.", file=sys.stderr)
+                logger.info("the bridge has only %s training tasks, so this is the last size.", tasks)
                 break
     frame = pl.DataFrame(points, infer_schema_length=None).unique(["split", "arm", "tasks"], maintain_order=True)
     write_output(output / "scaling.csv", frame.write_csv())
@@ -63,7 +66,7 @@ def scale(sizes: Sequence[int], settings: Sequence[str], output: Path, agreed: b
     for split in sorted({point.split for point in points}):
         print(rollouts_needed([point for point in points if point.split == split]))
     print(scope(replicates(figures)))
-    print(f"Wrote {output / 'scaling.svg'} and {output / 'scaling.csv'}.", file=sys.stderr)
+    logger.info("Wrote %s and %s.", output / "scaling.svg", output / "scaling.csv")
 
 
 def rollouts_needed(points: Sequence[Point]) -> str:
@@ -84,8 +87,8 @@ def _leads(figures: Figures, tasks: int) -> Iterator[str]:
             yield f"{split}, {tasks} tasks: reshaped - original is {shown(lead, 100, '+')}: {said}."
 
 
-def _points(figures: Figures, tasks: int, run: str) -> Iterator[Point]:
+def _points(arms: Mapping[str, Arm], figures: Figures, tasks: int, run: str) -> Iterator[Point]:
     for split, arm in scored_arms(figures):
         if rate := figures.get((split, arm, None, "success")):
-            spent = figures.get((None, "reshaped" if arm == "random_recall" else arm, None, "rollouts"))
+            spent = figures.get((None, arms[arm].bank, None, "rollouts")) if arms[arm].bank else None
             yield Point(split, arm, tasks, spent.value if spent else 0.0, rate.value, rate.low, rate.high, run)

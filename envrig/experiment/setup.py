@@ -7,33 +7,29 @@ import time
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
+from itertools import starmap
 from pathlib import Path
 from typing import Any, get_args
 
 from envrig.core import Environment, Skill, wrap
+from envrig.core.calls import OWN_MODEL
 from envrig.experiment import layout
-from envrig.experiment.bridges import bridge_version, data_path, factory, own_files, versioned
+from envrig.experiment.bridges import bridge_version, data_path, factory, model_roles, own_files, versioned
 from envrig.experiment.journal_files import open_journal
 from envrig.experiment.rejections import read_start_banks
-from envrig.experiment.tariffs import tariffs
 from envrig.method.embedding import Embed, Embedder
-from envrig.method.objectives.band import Band
-from envrig.method.objectives.signal import Signal
-from envrig.method.objectives.trial import Objective
-from envrig.method.objectives.weakness import Weakness
+from envrig.method.objectives.base import objective_from
 from envrig.method.protocols import Link
 from envrig.method.roles import Role, RoleName
 from envrig.method.rollouts import RolloutConfig
 from envrig.method.rows import TaskRow
-from envrig.method.screening import screen_tasks
-from envrig.method.tasks import select_tasks, training_sample
-from envrig.models.chat import ModelConfig
-from envrig.models.endpoints import first_address
+from envrig.method.tasks import screen_tasks, select_tasks, training_sample
+from envrig.models.endpoints import endpoint_of, first_address
+from envrig.models.model import ModelConfig, model_access
 from envrig.models.templates import load_prompts
 from envrig.params import EnvParams, LlmParams, Params
 from envrig.runner.budget import Budget, Endpoint
 from envrig.runner.file_audit import env_reader
-from envrig.runner.gateway import ModelAccess
 from envrig.runner.inputs import Inputs, Revision, current_revision
 from envrig.runner.jobs import Job
 from envrig.runner.journal import Journal
@@ -45,7 +41,7 @@ from envrig.utils.errors import EnvrigError, require_extra
 from envrig.utils.identity import digest, source_digest
 from envrig.utils.masking import learn_secrets, masked
 
-# Where an agent of the user's most likely calls its model.
+# Where an agent that takes no Model most likely calls its own.
 _ADDRESS_VARIABLES = ("OPENAI_BASE_URL", "ANTHROPIC_BASE_URL")
 
 
@@ -53,26 +49,35 @@ class Setup:
     def __init__(self, params: Params) -> None:
         self.params = params
         self._started = time.time_ns()
+        self._envs = {env_reader(name): env for name, env in {"": params.env, **params.other_envs}.items()}
         for env in self._envs.values():
             learn_secrets(env.model_extra or {})  # this process writes the model's calls, and may build no environment
 
+    # Environments
+
     @property
     def make_env(self) -> Callable[[], Environment]:
-        return factory(self.params.env)
+        return factory(self.params.env, self.env_models)
 
     @property
     def make_others(self) -> dict[str, Callable[[], Environment]]:
-        return {name: factory(env) for name, env in self.params.other_envs.items()}
+        return {name: factory(env, self.env_models) for name, env in self.params.other_envs.items()}
 
     def make_linked_env(self) -> Environment:
         return wrap(self.make_env(), others={name: build() for name, build in self.make_others.items()})
+
+    @cached_property
+    def env_models(self) -> dict[str, ModelConfig]:
+        """Those that the bridges take, by role."""
+        roles = sorted({role for env in self._envs.values() for role in model_roles(env)})
+        return {role: ModelConfig.of(role, self._llm(role)) for role in roles}
 
     @cached_property
     def links(self) -> list[Link]:
         """The training tasks of the other environments, less any that is held out in this one."""
         links = []
         for name, params in self.params.other_envs.items():
-            with factory(params)() as other:
+            with self.make_others[name]() as other:
                 rows = [TaskRow.of(task, "training") for task in training_sample(other, params, seed=0)]
             links += [Link(row.task, name) for row in versioned(rows, params)]
         if not links:
@@ -83,26 +88,95 @@ class Setup:
         return [link for link in links if (link.task.id, link.task.goal) not in barred]
 
     @cached_property
-    def objective(self) -> Objective:
-        wanted = self.params.designer
-        if wanted.objective == "band":
-            return Band(*wanted.band, wanted.band_rollouts)
-        if wanted.objective == "weakness":
-            return Weakness(wanted.rollouts, wanted.weakness, wanted.measure)
-        return Signal(wanted.rollouts)
+    def verifier(self) -> str:
+        """Changes with the bridge's source, options and Models, and with the local files that it reads."""
+        return f"{self.params.env.bridge} {self._env_version(env_reader())}"
+
+    def select_tasks(self) -> list[TaskRow]:
+        """The experiment's tasks. This also finds every mistake in the params that can be found without spending."""
+        _ = self.budget, self.links, self.start_banks, [role.version for role in self.roles.values()]
+        objective_from(self.params.designer)
+        overlap = self.params.workers, self.params.agent.concurrency, self.params.llm.concurrency if self.models else 1
+        with self.make_env() as env:
+            if env.one_at_a_time and max(overlap) > 1:
+                raise EnvrigError("this bridge's episodes share one world. Set workers and each concurrency to 1.")
+            if any(arm.episodes == "generated" for arm in self.params.arms.values()):
+                env.new_task(0)
+            return select_tasks(env, self.params.env, self.params.seeds)
+
+    def screened(self, rows: list[TaskRow]) -> list[TaskRow]:
+        """With the version of each task's data, and with the reason where one is broken."""
+        rows = versioned(rows, self.params.env)
+        if model_roles(self.params.env):
+            return rows  # the checks would spend on its Model unasked
+        with open_journal() as journal:
+            checks = digest(self.verifier, source_digest("envrig.envs.checks"))
+            return screen_tasks(partial(self.run_on_new_envs, journal), rows, checks)
+
+    def _env_version(self, reader: str) -> str:
+        models = [(self.env_models[role], self.endpoints[role].address) for role in model_roles(self._envs[reader])]
+        return digest(bridge_version(self._envs[reader]), self.revisions[reader].id, *models)
+
+    # Roles and their models
+
+    @cached_property
+    def roles(self) -> dict[str, Role]:
+        """By key: the agent, the designer and the miner, and those that arms have for themselves."""
+        places = [(name, "") for name in get_args(RoleName)]
+        places += [(name, arm.name) for arm in self.params.arms.values() for name, _ in places if getattr(arm, name, 0)]
+        return {role.key: role for role in starmap(self._build_role, places)}
+
+    def role(self, name: RoleName, arm: str | None = None) -> Role:
+        return self.roles.get(f"{arm}.{name}", self.roles[name])
+
+    def rollout_config(self, arm: str | None = None) -> RolloutConfig:
+        agent = self.role("agent", arm)
+        version = digest(agent.version, agent.context, self.verifier, source_digest("envrig.core"))
+        others = {
+            name: digest(self._env_version(env_reader(name)), [link for link in self.links if link.env == name])
+            for name in self.params.other_envs
+        }
+        max_seconds = self.params.role_params("agent", arm).max_seconds if agent.is_own else None
+        return RolloutConfig(agent, self.params.env.max_steps, version, max_seconds, others)
 
     @cached_property
     def models(self) -> dict[str, LlmParams]:
-        """The settings of each role that a model plays."""
-        models = {name: self.params.llm_for(name) for name in get_args(RoleName) if self._kind(name) == "llm"}
-        for name, llm in models.items():
-            if not llm.model:
-                raise EnvrigError(f"{name}.kind is llm, but no model is named. Set llm.model, or {name}.llm.model.")
-        return models
+        """The settings of each Model, by the key of its role."""
+        taken = {key: self._llm(role.name, role.arm) for key, role in self.roles.items() if role.model}
+        return taken | {role: self._llm(role) for role in self.env_models}
 
     @cached_property
-    def tariffs(self) -> dict[str, Endpoint]:
-        return tariffs(self.params)
+    def endpoints(self) -> dict[str, Endpoint]:
+        """Of all roles whose tokens are counted, by key."""
+        reporting = {
+            key: Endpoint(OWN_MODEL, price=self.params.llm_for("agent", role.arm).price)
+            for key, role in self.roles.items()
+            if role.name == "agent" and role.is_unmetered
+        }
+        return reporting | {key: endpoint_of(llm) for key, llm in self.models.items()}
+
+    @cached_property
+    def budget(self) -> Budget:
+        budget = Budget(self.params.budget.tokens, self.params.budget.usd).within_allowance()
+        budget.require_prices(self.endpoints)
+        return budget
+
+    def _build_role(self, name: RoleName, arm: str) -> Role:
+        section = self.params.role_params(name, arm)
+        role = Role(name, section.kind, None, _command_of(section), getattr(section, "version", ""), arm=arm)
+        llm = self._llm(name, arm) if role.takes_model else self.params.llm_for(name, arm)
+        if role.takes_model:
+            role = replace(role, model=ModelConfig.of(role.key, llm, load_prompts(name, layout.PROMPTS), role.revision))
+        addresses = [os.environ.get(variable, "").rstrip("/") for variable in _ADDRESS_VARIABLES if role.is_own]
+        endpoints = role.model and endpoint_of(llm).address, [first_address(llm, address) for address in addresses]
+        return replace(role, context=digest(endpoints, self.revisions[name].id))
+
+    def _llm(self, name: str, arm: str = "") -> LlmParams:
+        if not (llm := self.params.llm_for(name, arm)).model:
+            raise EnvrigError(f"the {name} takes a model, but none is named. Set llm.model, or {name}.llm.model.")
+        return llm
+
+    # Files
 
     @cached_property
     def local(self) -> LocalFiles:
@@ -110,41 +184,14 @@ class Setup:
 
     @cached_property
     def revisions(self) -> dict[str, Revision]:
-        """For each environment and role, the state of the local files that it reads."""
+        """For each environment and role, the state of the local files that it reads. All arms' agents count as one."""
         owners = {reader: f"{reader} {env.bridge}" for reader, env in self._envs.items()}
-        owners |= {role: f"{role} {self._kind(role)}" for role in get_args(RoleName)}
-        owners["agent"] += f" {digest(self._command)}" if self._command else ""
+        owners |= {role: f"{role} {getattr(self.params, role).kind}" for role in get_args(RoleName)}
+        owners["agent"] += f" {digest(command)}" if (command := _command_of(self.params.agent)) else ""
         if not (layout.journal_path().exists() or layout.RETRIES.exists()):
             return {reader: Revision(owner) for reader, owner in owners.items()}
         with open_journal() as journal:
             return {reader: current_revision(journal, owner, self.local) for reader, owner in owners.items()}
-
-    @cached_property
-    def roles(self) -> dict[str, Role]:
-        roles = {}
-        for name in get_args(RoleName):
-            role = Role(name, self._kind(name), self._voice(name))
-            addresses = (os.environ.get(variable, "").rstrip("/") for variable in _ADDRESS_VARIABLES if role.is_own)
-            own = [first_address(self.params.llm_for(name), address) for address in addresses]
-            endpoint = self.tariffs.get(name, Endpoint()).endpoint
-            roles[name] = replace(role, context=digest(endpoint, own, self.revisions[name].id))
-        return roles | {"agent": replace(roles["agent"], command=self._command, revision=self.params.agent.version)}
-
-    @cached_property
-    def verifier(self) -> str:
-        """Changes with the bridge's source and options, and with the local files that it reads."""
-        return f"{self.params.env.bridge} {self._env_version(env_reader())}"
-
-    @cached_property
-    def rollout_config(self) -> RolloutConfig:
-        agent = self.roles["agent"]
-        version = digest(agent.version, agent.context, self.verifier, source_digest("envrig.core"))
-        others = {
-            name: digest(self._env_version(env_reader(name)), [link for link in self.links if link.env == name])
-            for name in self.params.other_envs
-        }
-        max_seconds = self.params.agent.max_seconds if agent.is_own else None
-        return RolloutConfig(agent, self.params.env.max_steps, version, max_seconds, others)
 
     @cached_property
     def embed(self) -> Embed:
@@ -154,103 +201,52 @@ class Setup:
     def start_banks(self) -> dict[int, dict[str, Skill]]:
         return read_start_banks(self.params.start_banks)
 
-    def run_afresh(self, journal: Journal, jobs: Sequence[Job[Any]], progress: Progress | None = None) -> list[Any]:
-        """Run jobs on environments that nothing has touched yet."""
-        with self.runner(journal, progress=progress) as runner:
-            return runner.run(jobs)
+    # Running
 
-    def runner(self, journal: Journal, roles: Collection[str] = (), progress: Progress | None = None) -> Runner:
-        """A runner for work that these roles do."""
-        params, at_once = self.params, 1
-        if any(self._kind(role) == "llm" for role in roles):
+    def runner(self, journal: Journal, names: Collection[str] = (), progress: Progress | None = None) -> Runner:
+        """A runner for work that the roles of these names do."""
+        params, roles = self.params, [role for role in self.roles.values() if role.name in names]
+        at_once = 1
+        if any(role.model for role in roles) or (roles and self.env_models):
             # So that a job is ready whenever a call ends. One call at a time also means one episode at a time.
             at_once = 2 * params.llm.concurrency if params.llm.concurrency > 1 else 1
-        if "agent" in roles and self.roles["agent"].is_own:
-            at_once = params.agent.concurrency * params.workers
-        access = self.model_access() if roles else None
-        threads_per_worker = math.ceil(at_once / params.workers)
-        others = self.make_others if roles else {}
-        if roles:
-            journal.set_missing_costs(self.tariffs.items())
-        executor, timeout = self._executor(roles), params.env.timeout
-        inputs = Inputs(journal, self.revisions, self.local)
+        if unmetered := [role for role in roles if role.name == "agent" and role.is_unmetered]:
+            at_once = min(params.role_params("agent", role.arm).concurrency for role in unmetered) * params.workers
+        access = None
+        if roles or self.env_models:
+            journal.set_missing_costs(self.endpoints.items())
+            access = model_access(self.models, self.endpoints, self.budget)
         return Runner(
             self.make_env,
             journal,
             params.workers,
-            threads_per_worker,
+            math.ceil(at_once / params.workers),
             access,
             progress,
-            timeout,
-            others,
-            executor,
-            inputs,
+            params.env.timeout,
+            self.make_others if roles else {},
+            self._executor(roles),
+            Inputs(journal, self.revisions, self.local),
         )
 
-    def _executor(self, roles: Collection[str]) -> Executor:
+    def run_on_new_envs(
+        self, journal: Journal, jobs: Sequence[Job[Any]], progress: Progress | None = None
+    ) -> list[Any]:
+        with self.runner(journal, progress=progress) as runner:
+            return runner.run(jobs)
+
+    def _executor(self, roles: Sequence[Role]) -> Executor:
         if self.params.executor == "local":
             return LocalExecutor()
         require_extra("dask", "executor: dask", "distributed")
         from envrig.runner.dask_executor import DaskExecutor
 
-        envs = [(env, data_path(env)) for env in self._envs.values()]
-        find_versions = partial(_versions, envs, [self.roles[role] for role in roles])
+        find_versions = partial(_versions, [(env, data_path(env)) for env in self._envs.values()], roles)
         return DaskExecutor(self.params.dask.scheduler, self.params.workers, find_versions)
 
-    @cached_property
-    def budget(self) -> Budget:
-        budget = Budget(self.params.budget.tokens, self.params.budget.usd).within_allowance()
-        for role, tariff in self.tariffs.items():
-            if budget.usd is not None and tariff.price is None:
-                fix = f"Set llm.price or {role}.llm.price, or use budget.tokens."
-                raise EnvrigError(f"budget.usd needs the price of '{tariff.model}'. {fix}")
-        return budget
 
-    def select_tasks(self) -> list[TaskRow]:
-        """The experiment's tasks. This also finds every fault in the params that can be found without spending."""
-        _ = self.budget, self.links, self.start_banks, [role.version for role in self.roles.values()]
-        overlap = self.params.workers, self.params.agent.concurrency, self.params.llm.concurrency if self.models else 1
-        with self.make_env() as env:
-            if env.one_at_a_time and max(overlap) > 1:
-                raise EnvrigError("this bridge's episodes share one world. Set workers and each concurrency to 1.")
-            if "generated" in self.params.extra_arms:
-                env.new_task(0)
-            return select_tasks(env, self.params.env, self.params.seeds)
-
-    def screened(self, rows: list[TaskRow]) -> list[TaskRow]:
-        """With the version of each task's data, and with the reason where one is broken."""
-        with open_journal() as journal:
-            checks = digest(self.verifier, source_digest("envrig.envs.checks"))
-            return screen_tasks(partial(self.run_afresh, journal), versioned(rows, self.params.env), checks)
-
-    def model_access(self) -> ModelAccess:
-        if not self.models:
-            return ModelAccess(budget=self.budget, tariffs=self.tariffs)
-        from envrig.models.client import Models  # half a second of imports, which an offline run is spared
-
-        return ModelAccess(Models(self.models), self.params.llm.concurrency, self.budget, self.tariffs)
-
-    @property
-    def _envs(self) -> dict[str, EnvParams]:
-        return {env_reader(name): env for name, env in {"": self.params.env, **self.params.other_envs}.items()}
-
-    @property
-    def _command(self) -> tuple[str, ...]:
-        return tuple(self.params.agent.command) if self.params.agent.kind == "command" else ()
-
-    def _env_version(self, reader: str) -> str:
-        return digest(bridge_version(self._envs[reader]), self.revisions[reader].id)
-
-    def _kind(self, role: str) -> str:
-        return str(getattr(self.params, role).kind)
-
-    def _voice(self, role: str) -> ModelConfig | None:
-        if role not in self.models:
-            return None
-        llm = self.models[role]
-        sampling = {key: value for key, value in llm.sampling.items() if value is not None}
-        prompts = load_prompts(role, layout.PROMPTS)
-        return ModelConfig(role, llm.model, sampling, llm.send_seed, llm.context_tokens, llm.tool_format, prompts)
+def _command_of(section: Any) -> tuple[str, ...]:
+    return tuple(getattr(section, "command", ())) if section.kind == "command" else ()
 
 
 def _versions(envs: Sequence[tuple[EnvParams, Path | None]], roles: Sequence[Role]) -> dict[str, str]:

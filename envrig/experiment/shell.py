@@ -8,6 +8,7 @@ from pathlib import Path
 from envrig.utils.errors import EnvrigError
 
 DVC = (sys.executable, "-m", "dvc")
+QUIET_REPORT = "ENVRIG_QUIET_REPORT"  # set for the stages when the caller prints the results itself
 _STAND_IN = {"NAME": "envrig", "EMAIL": "envrig@localhost"}
 
 

@@ -1,6 +1,6 @@
 """`envrig train`: GRPO on the wrapped tasks and on the original ones, for as many steps."""
 
-import sys
+import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -24,6 +24,8 @@ from envrig.runner.progress import Progress
 from envrig.utils.errors import EnvrigError, require_extra
 from envrig.utils.outputs import check_outputs, write_outputs
 
+logger = logging.getLogger(__name__)
+
 _LEARNING_RATE, _MODEL_LEARNING_RATE = 1.0, 1e-6
 
 
@@ -41,15 +43,15 @@ class Training:
 def train(setup: Setup, files: Sequence[Path], how: Training, output: Path) -> None:
     if how.model:
         require_extra("train", "envrig train --model", "trl")
-    courses = _courses(setup, files, how)
+    configs = _configs(setup, files, how)
     check_outputs(output / name for name in ("steps.csv", "curves.csv", "curves.svg"))
-    for folder in (_model_folder(output, course) for course in courses if how.model):
+    for folder in (_model_folder(output, config) for config in configs if how.model):
         if folder.exists():
             raise EnvrigError(f"{folder} holds a model already. Move it, or name another folder with --output.")
     histories = (
-        _with_a_model(setup, how.model, courses, output) if how.model else _with_the_small_policy(setup, courses)
+        _with_a_model(setup, how.model, configs, output) if how.model else _with_the_small_policy(setup, configs)
     )
-    runs = list(zip(courses, histories, strict=True))
+    runs = list(zip(configs, histories, strict=True))
     steps, curves = steps_table(runs), curves_table(runs)
     write_outputs({output / "steps.csv": steps.write_csv(), output / "curves.csv": curves.write_csv()})
     save_curves(curves, {"step": "optimiser steps"}, output / "curves.svg")
@@ -59,14 +61,14 @@ def train(setup: Setup, files: Sequence[Path], how: Training, output: Path) -> N
     for split, difference in final_differences(runs).items():
         print(f"{split}: reshaped - original is {shown(difference, 100, '+')}: {in_words(difference, seeds)}.")
     print(scope(seeds))
-    print(f"Wrote the curves to {output}.", file=sys.stderr)
+    logger.info("Wrote the curves to %s.", output)
 
 
-def _courses(setup: Setup, files: Sequence[Path], how: Training) -> list[TrainConfig]:
+def _configs(setup: Setup, files: Sequence[Path], how: Training) -> list[TrainConfig]:
     rows = setup.screened(scored_tasks(setup.select_tasks(), setup.params.env))
     scored = [row.task for row in rows if not row.broken]
     rate = how.learning_rate or (_MODEL_LEARNING_RATE if how.model else _LEARNING_RATE)
-    courses = []
+    configs = []
     for seed in setup.params.seeds:
         wrapped = experiment_pool(setup, files, originals=False, at=Round(seed))  # later rounds assume skills
         if not any(entry.layers for entry in wrapped):
@@ -74,25 +76,25 @@ def _courses(setup: Setup, files: Sequence[Path], how: Training) -> list[TrainCo
         bare = [Wrapper(task_id=entry.task_id, layers=[]) for entry in wrapped]
         for arm, pool in {"original": bare, "reshaped": wrapped}.items():
             sizes = setup.params.env.max_steps, how.steps, how.batch, how.group
-            courses.append(TrainConfig(arm, seed, pool, scored, *sizes, rate))
-    return courses
+            configs.append(TrainConfig(arm, seed, pool, scored, *sizes, rate))
+    return configs
 
 
-def _with_the_small_policy(setup: Setup, courses: Sequence[TrainConfig]) -> list[History]:
+def _with_the_small_policy(setup: Setup, configs: Sequence[TrainConfig]) -> list[History]:
     with (
         open_journal() as journal,
         Progress("train") as progress,
         setup.runner(journal, ["agent"], progress) as runner,
     ):
-        return runner.drive([small_policy.train(course) for course in courses])
+        return runner.drive([small_policy.train(config) for config in configs])
 
 
-def _with_a_model(setup: Setup, model: str, courses: Sequence[TrainConfig], output: Path) -> list[History]:
+def _with_a_model(setup: Setup, model: str, configs: Sequence[TrainConfig], output: Path) -> list[History]:
     from envrig.method.train.language_model import ModelTraining
 
     with setup.make_linked_env() as env:
-        return [ModelTraining(model, env, each).run(_model_folder(output, each)) for each in courses]
+        return [ModelTraining(model, env, each).run(_model_folder(output, each)) for each in configs]
 
 
-def _model_folder(output: Path, course: TrainConfig) -> Path:
-    return output / f"{course.arm}-seed-{course.seed}"
+def _model_folder(output: Path, config: TrainConfig) -> Path:
+    return output / f"{config.arm}-seed-{config.seed}"

@@ -1,7 +1,6 @@
 """`envrig try`: the free checks on one wrapper, and then rollouts."""
 
-import json
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 from envrig.core import Chain, Episode, Task, Wrapper
@@ -11,18 +10,18 @@ from envrig.experiment.command_run import command_run, scratch_run
 from envrig.experiment.setup import Setup
 from envrig.experiment.views import changes_view
 from envrig.method.generate import ProposeJob
-from envrig.method.objectives.band import Band
-from envrig.method.objectives.trial import Candidate, Objective, Trial
+from envrig.method.objectives.base import Objective, objective_from
+from envrig.method.objectives.trial import Candidate, Trial
 from envrig.method.objectives.weakness import Weakness
 from envrig.method.prechecks.effects import makes_a_difference
 from envrig.method.protocols import Brief
 from envrig.method.rollouts import ArmAgent, Rollout
 from envrig.method.rows import Round, TaskRow
 from envrig.method.tasks import wrappable_tasks
+from envrig.params import RESHAPED, DesignerParams
 from envrig.runner.runner import Runner
 from envrig.utils.errors import EnvrigError
 from envrig.utils.identity import digest
-from envrig.utils.texts import printable
 
 
 @dataclass(frozen=True)
@@ -37,11 +36,6 @@ class Tried:
     task_id: str | None = None
     view: str = ""
 
-    def print(self, as_json: bool) -> None:
-        verdict = "Accepted" if self.accepted else "Refused" if self.refused else "Rejected"
-        text = f"{self.view}\n\n{verdict}: {self.reason}".strip()
-        print(json.dumps(asdict(self), indent=2) if as_json else printable(text))
-
 
 def try_wrapper(setup: Setup, file: Path, rollouts: int | None) -> Tried:
     with setup.make_env() as env:
@@ -53,7 +47,7 @@ def try_wrapper(setup: Setup, file: Path, rollouts: int | None) -> Tried:
     if (task := allowed.get(wrapper.task_id or next(iter(allowed)))) is None:
         some = ", ".join(list(allowed)[:3])
         return Tried(False, f"'{wrapper.task_id}' is no training task, and others are never wrapped. Try: {some}")
-    objective = _objective(setup, wrapper, rollouts)
+    objective = _objective(setup.params.designer, wrapper, rollouts)
     named = {task.id, *(each.task_id for each in wrapper.layers if isinstance(each, Chain))}.intersection(allowed)
     rows = versioned([TaskRow.of(allowed[task_id], "training") for task_id in named], setup.params.env)
     tasks = {row.task_id: row.task for row in rows}
@@ -62,46 +56,47 @@ def try_wrapper(setup: Setup, file: Path, rollouts: int | None) -> Tried:
         at = Round(setup.params.seeds[0])
         baseline = _baseline(setup, runner, at, task, play=isinstance(objective, Weakness) and rollouts != 0)
         proposal = ProposeJob(setup.roles["designer"], at, None, Brief(task, "drill", baseline, None))
-        rung = Candidate(proposal.row_for(wrapper))
+        candidate = Candidate(proposal.row_for(wrapper))
         ids = {(None, task_id) for task_id in allowed} | {(link.env, link.task.id) for link in setup.links}
         trial = Trial(
-            ArmAgent(setup.rollout_config, at, "reshaped", task_versions=versions), "try", proposal.brief, [rung], ids
+            ArmAgent(setup.rollout_config(), at, RESHAPED, task_versions=versions),
+            "try",
+            proposal.brief,
+            [candidate],
+            ids,
         )
-        runner.drive([trial.run_prechecks(rung) if rollouts == 0 else objective.judge(trial)])
-    if rollouts == 0 and not rung.ruling:
-        rung.rule("accepted", "it passed the free checks, and was not rolled out")
+        runner.drive([trial.run_prechecks(candidate) if rollouts == 0 else objective.judge(trial)])
+    if rollouts == 0 and not candidate.ruling:
+        candidate.rule("accepted", "it passed the free checks, and was not rolled out")
     if trial.has_outage and not trial.is_settled:
-        raise EnvrigError(f"the wrapper could not be judged. {rung.reason}")
-    row = rung.final_row()
+        raise EnvrigError(f"the wrapper could not be judged. {candidate.reason}")
+    row = candidate.final_row()
     return Tried(
-        trial.is_settled, row.reason, row.rollouts, row.successes, row.status == "refused", task.id, _view(rung)
+        trial.is_settled, row.reason, row.rollouts, row.successes, row.status == "refused", task.id, _view(candidate)
     )
 
 
-def _objective(setup: Setup, wrapper: Wrapper, rollouts: int | None) -> Objective:
+def _objective(params: DesignerParams, wrapper: Wrapper, rollouts: int | None) -> Objective:
     """A wrapper that has a measure asks to be judged by it."""
-    count = rollouts or setup.params.designer.rollouts
-    if isinstance(setup.objective, Band) and not wrapper.measure:
-        return replace(setup.objective, most=rollouts or setup.objective.most)
-    if wrapper.measure:
-        return Weakness(count, wrapper.weakness)
-    return replace(setup.objective, rollouts=count)  # type: ignore[type-var]
+    changes: dict[str, object] = {"rollouts": rollouts, "band_rollouts": rollouts} if rollouts else {}
+    changes |= {"objective": "weakness", "weakness": wrapper.weakness, "measure": ""} if wrapper.measure else {}
+    return objective_from(params.model_copy(update=changes))
 
 
 def _baseline(setup: Setup, runner: Runner, at: Round, task: Task, play: bool) -> list[Episode]:
     """The pipeline's own baseline rollouts of the task: those that it has, or with `play` all of them."""
     jobs = [
-        Rollout(setup.rollout_config, "baseline", at, task, index) for index in range(setup.params.baseline.rollouts)
+        Rollout(setup.rollout_config(), "baseline", at, task, index) for index in range(setup.params.baseline.rollouts)
     ]
-    rows = runner.run(jobs) if play else filter(None, (job.recall(runner.journal) for job in jobs))
+    rows = runner.run(jobs) if play else filter(None, (job.load(runner.journal) for job in jobs))
     episodes = [row.record for row in rows]
     if play and not any(each.graded for each in episodes):
         raise EnvrigError(f"every unwrapped rollout ended in an error: {episodes[0].error}")
     return [each for each in episodes if each.graded]
 
 
-def _view(rung: Candidate) -> str:
-    if changed := [each for each in rung.graded if makes_a_difference(each)]:
+def _view(candidate: Candidate) -> str:
+    if changed := [each for each in candidate.graded if makes_a_difference(each)]:
         return f"A rollout of {changed[0].task_id}:\n{changes_view(max(changed, key=lambda each: each.won))}"
-    example = rung.precheck and rung.precheck.example
-    return f"A rehearsal of {example.task_id}, without your agent:\n{changes_view(example)}" if example else ""
+    example = candidate.precheck and candidate.precheck.example
+    return f"A dry run of {example.task_id}, without your agent:\n{changes_view(example)}" if example else ""

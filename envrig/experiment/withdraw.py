@@ -1,6 +1,6 @@
 """Change the promotions under their lock, and have them follow the reviews."""
 
-import sys
+import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,6 +12,8 @@ from envrig.experiment.rejections import rejected_episodes, rejected_source
 from envrig.method.gate.promotions import Promotions
 from envrig.params.file import load_params, set_params
 from envrig.results.store.build import refresh_promotions
+
+logger = logging.getLogger(__name__)
 
 
 @contextmanager
@@ -28,13 +30,13 @@ def locked_promotions() -> Iterator[Promotions]:
 
 
 def withdraw_rejected() -> list[str]:
-    """Undo the promotions that a review has overtaken. What that did is printed, and returned."""
+    """Undo the promotions that a review has overtaken. What that did is logged, and returned."""
     with locked_promotions() as promotions:
         undone = promotions.withdraw()
     said = [f"The promoted bank {each.previous} is withdrawn: {each.reason}." for each in undone]
     said += [f"The promoted bank is now {promotions.current or 'none'}."] if undone else []
     for line in said:
-        print(line, file=sys.stderr)
+        logger.info("%s", line)
     return said
 
 

@@ -1,11 +1,32 @@
 """Observe the agent on the training tasks as they are."""
 
+import logging
 from collections.abc import Sequence
 
 from envrig.core import Task
+from envrig.method.context import RoundContext
 from envrig.method.rollouts import ArmAgent, graded_by_task, require_some_graded
 from envrig.method.rows import EpisodeRow
 from envrig.runner.runner import Runner
+
+logger = logging.getLogger(__name__)
+
+
+def run_baseline(context: RoundContext) -> None:
+    """All arms share the first round's rollouts. Later, each plays with its own skills."""
+    tasks, is_first, rows = context.tasks, context.at.number == 1, []
+    shared = ArmAgent(context.parts.rollout_config(), context.at)
+    for agent in [shared] if is_first else [context.agent(arm, tasks) for arm in context.params.trained_arms]:
+        rows += play_baseline(context.runner, agent, tasks, context.params.baseline.rollouts)
+        context.charge(agent.arm)
+    context.write_episodes(rows)
+    if is_first and shared.config.agent.model and (alike := tasks_without_variety(rows)):
+        logger.warning(
+            "all rollouts were identical on %d of %d tasks, so the server may not be sampling. "
+            "Check llm.sampling.temperature, and that the server obeys it.",
+            len(alike),
+            len(tasks),
+        )
 
 
 def play_baseline(runner: Runner, agent: ArmAgent, tasks: Sequence[Task], rollouts: int) -> list[EpisodeRow]:

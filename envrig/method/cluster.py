@@ -1,28 +1,32 @@
 """Describe each failure, and group the descriptions into weaknesses."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from pydantic import TypeAdapter
 
 from envrig.core import Environment, Episode
-from envrig.core.calls import Ask
+from envrig.method.context import RoundContext
 from envrig.method.designer.job import DesignerJob
 from envrig.method.embedding import Embed, Vectors
+from envrig.method.generate import LeadRow
 from envrig.method.protocols import Diagnosis
 from envrig.method.roles import Role
 from envrig.method.rollouts import graded_by_task
 from envrig.method.rows import ClusterRow, EpisodeRow, FailureRow, Round
+from envrig.params import RESHAPED
 from envrig.runner.runner import Runner
 from envrig.utils.identity import digest
 
 MAX_CLUSTERS = 8
 _EXAMPLES = 3
+JoinImported = Callable[[Round, list[EpisodeRow]], tuple[list[ClusterRow], list[FailureRow], list[LeadRow]]]
 
 
 @dataclass(frozen=True)
 class DiagnoseJob(DesignerJob[Diagnosis]):
+    LABEL = "diagnoses"
     RESULT = TypeAdapter(Diagnosis)
 
     failure: Episode
@@ -30,15 +34,16 @@ class DiagnoseJob(DesignerJob[Diagnosis]):
 
     @property
     def id(self) -> str:
-        return digest("postmortem", self.failure.id)
+        return digest("postmortem", self.failure.id)  # paid replies are kept under this tag
 
-    def run(self, env: Environment, ask: Ask) -> Diagnosis:
-        diagnosis: Diagnosis = self.designer.build().diagnose(self.failure, self.peers, ask)
+    def run(self, env: Environment) -> Diagnosis:
+        diagnosis: Diagnosis = self.designer.build().diagnose(self.failure, self.peers, self.designer.ask)
         return diagnosis
 
 
 @dataclass(frozen=True)
 class NameClusterJob(DesignerJob[str]):
+    LABEL = "cluster names"
     RESULT = TypeAdapter(str)
 
     cluster_id: str
@@ -48,8 +53,18 @@ class NameClusterJob(DesignerJob[str]):
     def id(self) -> str:
         return digest("naming", self.cluster_id)
 
-    def run(self, env: Environment, ask: Ask) -> str:
-        return str(self.designer.build().name(self.diagnoses, ask))
+    def run(self, env: Environment) -> str:
+        return str(self.designer.build().name(self.diagnoses, self.designer.ask))
+
+
+def run_cluster(context: RoundContext, join_imported: JoinImported | None = None) -> None:
+    """`join_imported` adds the flaws of imported logs, and the training tasks whose baseline shows one."""
+    baseline, parts = context.baseline(RESHAPED), context.parts
+    clusters, failures = cluster_failures(context.runner, parts.role("designer"), parts.embed, context.at, baseline)
+    imported_clusters, imported_failures, leads = join_imported(context.at, baseline) if join_imported else ([], [], [])
+    context.write(ClusterRow, clusters + imported_clusters)
+    context.write(FailureRow, failures + imported_failures)
+    context.write(LeadRow, leads)
 
 
 def cluster_failures(

@@ -6,11 +6,36 @@ from collections.abc import Callable, Sequence
 from statistics import fmean
 
 from envrig.core import Environment, Task
+from envrig.method.context import RoundContext
 from envrig.method.rollouts import ArmAgent
-from envrig.method.rows import EpisodeRow, Round
+from envrig.method.rows import CallRow, EpisodeRow, Round, TaskRow
+from envrig.params import RESHAPED
 from envrig.runner.jobs import Plan
 from envrig.runner.runner import Runner
 from envrig.utils.identity import digest, seed_from
+
+
+def run_control(context: RoundContext) -> None:
+    """Each control gets what `reshaped` spent: in tokens where the agent's are known, or else in rollouts."""
+    wrapped = [row for row in context.read("validate", EpisodeRow) if row.arm == RESHAPED]
+    calls = [row for stage in ("generate", "validate") for row in context.read(stage, CallRow)]
+    tokens = sum(row.tokens for row in calls if row.record.job_id and row.arm == RESHAPED)
+    pools: dict[str, list[Task]] = {"original": context.tasks}
+    if any(arm.episodes == "generated" for arm in context.params.arms.values()):
+        with context.parts.make_env() as env:
+            pools["generated"] = generated_tasks(env, context.at, len({row.task_id for row in wrapped}))
+    rows = []
+    for name, arm in context.params.arms.items():
+        if (tasks := pools.get(arm.episodes)) is None:
+            continue
+        agent, baseline = context.agent(name, tasks), context.baseline(name)
+        if any(row.tokens for row in baseline):
+            rows += play_control(context.runner, agent, tasks, baseline, tokens, lambda row: row.tokens)
+        else:
+            rows += play_control(context.runner, agent, tasks, baseline, len(wrapped))
+        context.charge(name)
+    context.write(TaskRow, (TaskRow.of(task, "generated") for task in pools.get("generated", [])))
+    context.write_episodes(rows)
 
 
 def generated_tasks(env: Environment, at: Round, count: int) -> list[Task]:

@@ -1,14 +1,34 @@
-"""Score every arm on the same unwrapped tasks, with the same luck."""
+"""Score every arm on the same unwrapped tasks, with the same seeds."""
 
 from collections.abc import Sequence
 
-from envrig.core import Task
+from envrig.core import Skill, Task
+from envrig.method.context import RoundContext
+from envrig.method.retrieval import random_skills_by_task, skills_by_task
 from envrig.method.rollouts import ArmAgent, require_some_graded
 from envrig.method.rows import EpisodeRow
+from envrig.params import Arm
 from envrig.runner.runner import Runner
+
+
+def run_evaluate(context: RoundContext, tasks: Sequence[Task]) -> None:
+    # Without skills, a later round would play the very same episodes.
+    arms = [arm for arm in context.params.arms.values() if arm.bank or context.at.number == 1]
+    agents = [
+        ArmAgent(context.parts.rollout_config(arm.name), context.at, arm.name, _skills_of(arm, context, tasks))
+        for arm in arms
+    ]
+    context.write_episodes(evaluate_arms(context.runner, agents, tasks))
 
 
 def evaluate_arms(runner: Runner, agents: Sequence[ArmAgent], tasks: Sequence[Task]) -> list[EpisodeRow]:
     rows = runner.run([agent.rollout("evaluate", task) for agent in agents for task in tasks])
     require_some_graded(rows)
     return rows
+
+
+def _skills_of(arm: Arm, context: RoundContext, tasks: Sequence[Task]) -> dict[str, dict[str, Skill]]:
+    bank, retrieval = context.bank(arm.bank) if arm.bank else [], context.params.retrieval
+    if arm.retrieval == "random":
+        return random_skills_by_task(bank, tasks, retrieval.top_k, context.at.seed)
+    return skills_by_task(bank, tasks, context.parts.embed, retrieval)

@@ -1,23 +1,28 @@
 """Brief the designer on each task that the objective wants changed, and collect its wrappers."""
 
+import logging
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 from typing import ClassVar
 
 from pydantic import TypeAdapter
 
 from envrig.core import Contract, Environment, Task, Wrapper
-from envrig.core.calls import Ask
+from envrig.method.context import RoundContext
 from envrig.method.designer.job import DesignerJob
-from envrig.method.objectives.trial import Objective
+from envrig.method.objectives.base import Objective, objective_from
 from envrig.method.protocols import ADVICE, CONTRACT, Brief, Cluster, Link
 from envrig.method.roles import Role
 from envrig.method.rollouts import graded_by_task
 from envrig.method.rows import ClusterRow, EpisodeRow, FailureRow, Round, WrapperRow
+from envrig.params import RESHAPED
 from envrig.utils.errors import EnvrigError
 from envrig.utils.identity import digest
 from envrig.utils.masking import masked
+
+logger = logging.getLogger(__name__)
 
 MAX_CANDIDATES = 12
 _CHAINABLE = 5
@@ -45,23 +50,24 @@ class LeadRow:
 class ProposeJob(DesignerJob[list[WrapperRow]]):
     """A request for a wrapper or a ladder of them: the first for its task, or a revision."""
 
+    LABEL = "proposals"
     RESULT = TypeAdapter(list[WrapperRow])
     TRIES = 3
 
     round: Round
     cluster_id: str | None
     brief: Brief
-    arm: str = "reshaped"
+    arm: str = RESHAPED
 
     @property
     def id(self) -> str:
-        place = self.round if self.arm == "reshaped" else (self.round, self.arm)
+        place = self.round if self.arm == RESHAPED else (self.round, self.arm)
         return digest("proposal", place, self.brief.task.id, self.brief.revision)
 
-    def run(self, env: Environment, ask: Ask) -> list[WrapperRow]:
+    def run(self, env: Environment) -> list[WrapperRow]:
         env.reset(self.brief.task.id)
         tools, state = masked((env.tools(), env.state()))
-        proposed = self.designer.build().propose(replace(self.brief, tools=tools, state=state), ask)
+        proposed = self.designer.build().propose(replace(self.brief, tools=tools, state=state), self.designer.ask)
         ladder = proposed if isinstance(proposed, list | tuple) else [] if proposed is None else [proposed]
         if not all(isinstance(each, Wrapper) for each in ladder):
             raise EnvrigError(f"propose() must return a Wrapper, a list of them or None, not {proposed!r:.80}")
@@ -87,8 +93,39 @@ class ProposeJob(DesignerJob[list[WrapperRow]]):
     def crashed(self, reason: str) -> list[WrapperRow]:
         raise EnvrigError(
             f"the proposal for {self.brief.task.id} broke {self.TRIES} times. "
-            f"Finished work is kept; mend the cause and run again. The last time: {reason}"
+            f"Finished work is kept; fix the cause and run again. The last time: {reason}"
         )
+
+
+def run_generate(context: RoundContext) -> None:
+    ladders = []
+    for arm in context.params.wrapping_arms:
+        ladders += context.runner.run(proposals_of(context, arm))
+        context.charge(arm)
+    if (behaviour := objective_from(context.params.designer).behaviour) and not any(ladders):
+        logger.warning(
+            "no wrapper was proposed against '%s'. The offline designer reads only 'VERB without VERB', 'repeats', "
+            "or one VERB, in the environment's own verbs.",
+            behaviour,
+        )
+    context.write(WrapperRow, chain.from_iterable(ladders))
+
+
+def proposals_of(context: RoundContext, arm: str) -> list[ProposeJob]:
+    params, diagnosed = context.params, context.params.arms[arm].diagnosed
+    return first_proposals(
+        context.parts.role("designer"),
+        objective_from(params.designer),
+        context.at,
+        context.tasks,
+        context.baseline(arm),
+        context.read("cluster", ClusterRow) if diagnosed else [],
+        context.read("cluster", FailureRow) if diagnosed else [],
+        params.env.max_steps,
+        context.parts.links,
+        context.read("cluster", LeadRow) if diagnosed else [],
+        arm,
+    )
 
 
 def first_proposals(
@@ -102,7 +139,7 @@ def first_proposals(
     max_steps: int,
     elsewhere: Sequence[Link] = (),
     leads: Sequence[LeadRow] = (),
-    arm: str = "reshaped",
+    arm: str = RESHAPED,
 ) -> list[ProposeJob]:
     """`elsewhere` are the training tasks of other environments."""
     played = graded_by_task(baseline)

@@ -1,6 +1,6 @@
 """Turn what an arm paid for into its bank of skills."""
 
-import sys
+import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
@@ -8,22 +8,25 @@ from typing import Any, NamedTuple
 from pydantic import TypeAdapter
 
 from envrig.core import Environment, Episode, Replayer, Skill, Task
-from envrig.core.calls import Ask
+from envrig.method.context import RoundContext
 from envrig.method.embedding import Embed
+from envrig.method.retrieval import bank_of
 from envrig.method.roles import Role
 from envrig.method.rollouts import graded_by_task
-from envrig.method.rows import EpisodeRow, MiningRow, Round, SkillRow, WrapperRow
+from envrig.method.rows import EpisodeRow, MiningRow, Round, SkillRow, TaskRow, WrapperRow
 from envrig.params import MinerParams
 from envrig.runner.jobs import Job
 from envrig.runner.runner import Runner
 from envrig.utils.identity import digest
 from envrig.utils.masking import masked
 
+logger = logging.getLogger(__name__)
+
 DUPLICATE_SIMILARITY = 0.92
-_ROOM_FOR_NEW = 4  # one place in so many
+_NEW_SKILL_SHARE = 4  # one place in so many is kept for new skills
 
 
-class Studied(NamedTuple):
+class TaskNotes(NamedTuple):
     """`notes` is empty if the environment hung or died, and `fault` is set whenever it broke."""
 
     notes: list[Any]
@@ -43,9 +46,10 @@ _LESSONS = TypeAdapter(Lessons)
 
 
 @dataclass(frozen=True)
-class MineJob(Job[Studied]):
+class MineJob(Job[TaskNotes]):
     """The miner's notes on one task."""
 
+    LABEL = "tasks"
     ROLE = "miner"
 
     miner: Role
@@ -58,14 +62,39 @@ class MineJob(Job[Studied]):
     def id(self) -> str:
         return digest("study", self.round, self.task.id)
 
-    def run(self, env: Environment, ask: Ask) -> Studied:
+    def run(self, env: Environment) -> TaskNotes:
         replayer = Replayer(env, self.max_replays)
-        return Studied(
-            [self.miner.build().study(self.task, self.episodes, replayer, ask)], replayer.used, replayer.fault
+        return TaskNotes(
+            [self.miner.build().study(self.task, self.episodes, replayer, self.miner.ask)],
+            replayer.used,
+            replayer.fault,
         )
 
-    def crashed(self, reason: str) -> Studied:
-        return Studied([], fault=reason)
+    def crashed(self, reason: str) -> TaskNotes:
+        return TaskNotes([], fault=reason)
+
+
+def run_mine(context: RoundContext, decisions: Mapping[str, str]) -> None:
+    """`decisions` are those of the reviews, by wrapper."""
+    banks = [_mine_arm(context, arm, decisions) for arm in context.params.trained_arms]
+    context.write(SkillRow, (skill for skills, _ in banks for skill in skills))
+    context.write(MiningRow, (spent for _, spent in banks))
+
+
+def _mine_arm(context: RoundContext, arm: str, decisions: Mapping[str, str]) -> tuple[list[SkillRow], MiningRow]:
+    at, params, miner = context.at, context.params, context.parts.role("miner", arm)
+    refits = getattr(miner.build(), "refits", False)
+    # What came before a start bank has been judged, and must not come back by a refit.
+    first = max((number for number in params.start_banks if number <= at.number), default=1) if refits else at.number
+    rounds = [Round(at.seed, number) for number in range(first, at.number + 1)]
+    stages = [(stage, each) for each in rounds for stage in ("baseline", "validate", "control")]
+    played = [row for stage, each in stages for row in context.read(stage, EpisodeRow, each) if row.arm in (None, arm)]
+    wrappers = [row for each in rounds for row in context.read("validate", WrapperRow, each)]
+    tasks = context.tasks + [row.task for each in rounds for row in context.read("control", TaskRow, each)]
+    episodes = minable(played, wrappers, decisions, params.review == "required")
+    kept = [] if refits else [row.skill for row in context.bank_before(arm)]
+    limits = params.role_params("miner", arm)
+    return mine_skills(context.runner, miner, limits, context.parts.embed, at, arm, tasks, episodes, kept)
 
 
 def minable(
@@ -93,10 +122,10 @@ def mine_skills(
     """The bank of what these episodes teach, together with the `kept` skills of an earlier one."""
     played = graded_by_task(episodes)
     studies = [MineJob(miner, at, task, played[task.id], params.max_replays) for task in tasks if played[task.id]]
-    distilled, replays, faults = (_lessons_once if miner.is_own else _lessons)(runner, miner, studies)
+    distilled, replays, faults = (_lessons_once if miner.is_unmetered else _lessons)(runner, miner, studies)
     spent = MiningRow(arm, at.seed, at.number, sum(map(len, played.values())), replays, faults)
     # Old skills have had more rounds to gather support, and would leave a full bank no room for new ones.
-    kept = best_supported(kept, params.max_skills - min(len(distilled), params.max_skills // _ROOM_FOR_NEW))
+    kept = best_supported(kept, params.max_skills - min(len(distilled), params.max_skills // _NEW_SKILL_SHARE))
     skills = best_supported(deduplicate([*kept, *distilled], embed), params.max_skills)
     return bank_of({digest(at, arm, skill.fingerprint): skill for skill in skills}, embed, at, arm), spent
 
@@ -105,13 +134,14 @@ def _lessons(runner: Runner, miner: Role, studies: Sequence[MineJob]) -> Lessons
     studied = runner.run(studies)
     faults = {study.task.id: each.fault for study, each in zip(studies, studied, strict=True) if each.fault}
     for task_id, fault in faults.items():
-        print(f"envrig: warning: the mining of {task_id} was cut short: {fault}", file=sys.stderr)
-    skills = runner.run_here("miner", lambda: miner.build().distil([n for each in studied for n in each.notes]))
+        logger.warning("the mining of %s was cut short: %s", task_id, fault)
+    notes = [note for each in studied for note in each.notes]
+    skills = runner.run_here("miner", "distil", lambda: miner.build().distil(notes))
     return Lessons(masked(skills), sum(each.replays for each in studied), len(faults))
 
 
 def _lessons_once(runner: Runner, miner: Role, studies: Sequence[MineJob]) -> Lessons:
-    """A user's miner calls its model itself. Its notes can be any object, so only what it distils is kept."""
+    """For a miner that may call a model by itself. Its notes can be any object, so only what it distils is kept."""
     key = digest("lessons", miner.version, studies)
     if kept := runner.journal.get(key):
         return _LESSONS.validate_json(kept)
@@ -119,15 +149,6 @@ def _lessons_once(runner: Runner, miner: Role, studies: Sequence[MineJob]) -> Le
     if not lessons.faults:
         runner.journal.put(key, _LESSONS.dump_json(lessons).decode())
     return lessons
-
-
-def bank_of(
-    skills: Mapping[str, Skill], embed: Embed, at: Round | None = None, arm: str | None = None
-) -> list[SkillRow]:
-    """Skills by id, with the vectors that retrieval needs."""
-    vectors = embed([skill.when for skill in skills.values()]).tolist() if skills else []
-    seed, number = (at.seed, at.number) if at else (None, None)
-    return [SkillRow(key, seed, number, arm, skills[key], vector) for key, vector in zip(skills, vectors, strict=True)]
 
 
 def deduplicate(skills: Sequence[Skill], embed: Embed) -> list[Skill]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol, TypeVar
 
 from envrig.core import Episode, Replayer, Skill, Task, Tool, Wrapper
-from envrig.core.calls import Ask
+from envrig.core.calls import Generate
 
 Direction = Literal["easier", "harder", "drill"]
 Ruling = Literal["accepted", "too_hard", "too_easy", "no_gain", "unchanged", "blocking", "cheating", "broken"]
@@ -86,15 +86,15 @@ class Brief:
 
 
 class Designer(Protocol):
-    """Built with no arguments, anew for each call."""
+    """Built anew for each call, with no arguments but a Model if it asks for one. `ask` is that Model's `generate`."""
 
-    def diagnose(self, failure: Episode, peers: Sequence[Episode], ask: Ask) -> Diagnosis:
+    def diagnose(self, failure: Episode, peers: Sequence[Episode], ask: Generate) -> Diagnosis:
         """Describe one failure. `peers` are all graded episodes of the same task."""
 
-    def name(self, diagnoses: Sequence[Diagnosis], ask: Ask) -> str:
+    def name(self, diagnoses: Sequence[Diagnosis], ask: Generate) -> str:
         """A few words for a cluster, whose most typical diagnoses come first."""
 
-    def propose(self, brief: Brief, ask: Ask) -> Wrapper | list[Wrapper] | None:
+    def propose(self, brief: Brief, ask: Generate) -> Wrapper | list[Wrapper] | None:
         """A wrapper, a ladder of them from the easiest to the hardest, or None if nothing is left to try."""
 
 
@@ -102,13 +102,13 @@ Notes = TypeVar("Notes")
 
 
 class Miner(Protocol[Notes]):
-    """Built with no arguments, anew for each call. Notes cross processes by pickle.
+    """Built as a Designer is. Notes cross processes by pickle.
 
     In a later round it studies that round's episodes, and its skills join the bank. A miner with the attribute
     `refits = True` studies those of all rounds instead, and its skills replace the bank.
     """
 
-    def study(self, task: Task, episodes: Sequence[Episode], replayer: Replayer, ask: Ask) -> Notes:
+    def study(self, task: Task, episodes: Sequence[Episode], replayer: Replayer, ask: Generate) -> Notes:
         """Take notes on one task's graded episodes."""
 
     def distil(self, notes: Sequence[Notes]) -> list[Skill]:

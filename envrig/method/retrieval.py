@@ -1,17 +1,26 @@
 """Pick the skills for a goal."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
 from envrig.core import Skill, Task
 from envrig.method.embedding import Embed, Vectors
-from envrig.method.rows import SkillRow
+from envrig.method.rows import Round, SkillRow
 from envrig.params import RetrievalParams
 from envrig.utils.identity import digest
 
 _MMR_RELEVANCE = 0.5
+
+
+def bank_of(
+    skills: Mapping[str, Skill], embed: Embed, at: Round | None = None, arm: str | None = None
+) -> list[SkillRow]:
+    """Skills by id, with the vectors that retrieval needs."""
+    vectors = embed([skill.when for skill in skills.values()]).tolist() if skills else []
+    seed, number = (at.seed, at.number) if at else (None, None)
+    return [SkillRow(key, seed, number, arm, skills[key], vector) for key, vector in zip(skills, vectors, strict=True)]
 
 
 def skills_by_task(

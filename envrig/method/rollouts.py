@@ -7,13 +7,11 @@ from dataclasses import dataclass, field, replace
 from pydantic import TypeAdapter
 
 from envrig.core import Chain, Environment, Episode, Layer, Skill, Task, play, wrap
-from envrig.core.calls import Ask
 from envrig.core.records import masked_episode
 from envrig.method.roles import Role
 from envrig.method.rows import EpisodeRow, Round, episode_row
 from envrig.runner.inputs import edited_in_mid_run
-from envrig.runner.jobs import Job
-from envrig.runner.journal import Journal
+from envrig.runner.jobs import CachedJob
 from envrig.utils.errors import EnvrigError
 from envrig.utils.identity import digest, seed_from
 
@@ -35,8 +33,10 @@ class RolloutConfig:
 
 
 @dataclass(frozen=True)
-class Rollout(Job[EpisodeRow]):
-    rollout_config: RolloutConfig
+class Rollout(CachedJob[EpisodeRow]):
+    LABEL = "rollouts"
+
+    config: RolloutConfig
     stage: str
     round: Round
     task: Task
@@ -52,50 +52,55 @@ class Rollout(Job[EpisodeRow]):
 
     @property
     def _draw(self) -> tuple[object, ...]:
-        """Without the arm, so that arms meet the same luck on a task. In evaluation, so do rounds."""
+        """Without the arm, so that arms get the same seed on a task. In evaluation, so do rounds."""
         return self._place_in(1 if self.stage == "evaluate" else self.round.number)
 
     def _place_in(self, round_number: int) -> tuple[object, ...]:
         return self.stage, self.round.seed, round_number, self.task.id, self.wrapper_id, self.index
 
     @property
-    def _key(self) -> str:
+    def journal_key(self) -> str:
         skills = [skill.fingerprint for skill in self.skills.values()]
-        limits = self.rollout_config.max_steps, self.rollout_config.max_seconds
-        version = self.rollout_config.version_under(self.layers)
+        limits = self.config.max_steps, self.config.max_seconds
+        version = self.config.version_under(self.layers)
         return digest("episode", self.id, self.task.goal, self.task.version, limits, version, skills)
 
-    def run(self, env: Environment, ask: Ask) -> EpisodeRow:
+    def run(self, env: Environment) -> EpisodeRow:
         if env.task(self.task.id).version not in ("", self.task.version):
             raise edited_in_mid_run(f"the data of {self.task.id}")
+        self.config.agent.load()  # imports are not the agent's time
         episode = play(
-            self.rollout_config.agent.build(),
+            self.config.agent,
             wrap(env, *self.layers),
             self.task.id,
-            max_steps=self.rollout_config.max_steps,
-            max_seconds=self.rollout_config.max_seconds,
+            max_steps=self.config.max_steps,
+            max_seconds=self.config.max_seconds,
             skills=list(self.skills.values()),
             seed=seed_from(self._draw),
-            ask=lambda request: ask(replace(request, revision=self.rollout_config.agent.revision)),
         )
         return self._row(replace(masked_episode(episode), id=self.id))
 
     @property
     def is_unmetered(self) -> bool:
-        return self.rollout_config.agent.is_own
+        return self.config.agent.is_unmetered
 
-    def recall(self, journal: Journal) -> EpisodeRow | None:
-        kept = journal.get(self._key)
-        return self._row(_EPISODE.validate_json(kept)) if kept else None
+    @property
+    def reports_as(self) -> str:
+        return self.config.agent.key
 
-    def save(self, journal: Journal, result: EpisodeRow) -> None:
-        if not result.retry:
-            journal.put(result.key, _EPISODE.dump_json(result.record, exclude_defaults=True).decode())
+    def masked(self, result: EpisodeRow) -> EpisodeRow:
+        return result  # its episode is masked already
 
-    def calls_behind(self, result: EpisodeRow) -> Sequence[str]:
-        return result.record.calls
+    def is_final(self, result: EpisodeRow) -> bool:
+        return not result.retry
 
-    def fault_in(self, result: EpisodeRow) -> str | None:
+    def to_json(self, result: EpisodeRow) -> str:
+        return _EPISODE.dump_json(result.record, exclude_defaults=True).decode()
+
+    def from_json(self, text: str) -> EpisodeRow:
+        return self._row(_EPISODE.validate_json(text))
+
+    def error_in(self, result: EpisodeRow) -> str | None:
         return result.error if result.retry else None
 
     def crashed(self, reason: str) -> EpisodeRow:
@@ -112,7 +117,7 @@ class Rollout(Job[EpisodeRow]):
             wrapper_id=self.wrapper_id,
             retry=not (episode.graded or episode.layer_fault),
             skill_ids=list(self.skills),
-            key=self._key,
+            key=self.journal_key,
         )
 
 
@@ -120,7 +125,7 @@ class Rollout(Job[EpisodeRow]):
 class ArmAgent:
     """An arm's agent in one round, with the skills that it retrieves for each task. No arm means all arms."""
 
-    rollout_config: RolloutConfig
+    config: RolloutConfig
     round: Round
     arm: str | None = None
     skills: Mapping[str, dict[str, Skill]] = field(default_factory=dict)
@@ -129,12 +134,10 @@ class ArmAgent:
     def config_under(self, layers: Sequence[Layer]) -> RolloutConfig:
         """Its version covers the tasks that these layers chain from the same environment."""
         chained = [self.task_versions.get(each.task_id) for each in layers if isinstance(each, Chain) and not each.env]
-        return replace(self.rollout_config, others={**self.rollout_config.others, "": digest(chained)})
+        return replace(self.config, others={**self.config.others, "": digest(chained)})
 
     def rollout(self, stage: str, task: Task, index: int = 0) -> Rollout:
-        return Rollout(
-            self.rollout_config, stage, self.round, task, index, self.arm, skills=self.skills.get(task.id, {})
-        )
+        return Rollout(self.config, stage, self.round, task, index, self.arm, skills=self.skills.get(task.id, {}))
 
 
 def graded_by_task(rows: Iterable[EpisodeRow]) -> defaultdict[str, list[Episode]]:

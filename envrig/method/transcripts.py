@@ -5,19 +5,21 @@ from collections.abc import Callable
 from envrig.core import Episode, Step
 from envrig.utils.sizes import clip
 
-_SHORTEST_STEP = 240
+_MIN_STEP_CHARS = 240
 
 
 def as_played(episode: Episode, characters: int) -> str:
     """Both sides of each step, numbered as in the store, for a designer."""
 
-    def line(number: int, step: Step, room: int) -> str:
+    def line(number: int, step: Step, max_chars: int) -> str:
         if step.action is None:
-            return f"{number}. (stage) {clip(str(step.env_action), room)} -> {clip(step.observation.text, room)}"
-        sent = clip(str(step.action), room)
+            return (
+                f"{number}. (stage) {clip(str(step.env_action), max_chars)} -> {clip(step.observation.text, max_chars)}"
+            )
+        sent = clip(str(step.action), max_chars)
         if step.env_action != step.action:
-            sent += f" (rewritten to: {clip(str(step.env_action), room)})" if step.env_action else " (blocked)"
-        return f"{number}. {sent} -> {clip(step.observation.text, room)}"
+            sent += f" (rewritten to: {clip(str(step.env_action), max_chars)})" if step.env_action else " (blocked)"
+        return f"{number}. {sent} -> {clip(step.observation.text, max_chars)}"
 
     opening = episode.opening.observation.text if episode.opening else ""
     return _transcript(opening, list(episode.steps), line, _ending(episode), characters)
@@ -26,9 +28,9 @@ def as_played(episode: Episode, characters: int) -> str:
 def as_lived(episode: Episode, characters: int) -> str:
     """What the agent sent and saw on the first task, for a miner. Nothing says what a layer did."""
 
-    def line(number: int, step: Step, room: int) -> str:
+    def line(number: int, step: Step, max_chars: int) -> str:
         sent = str(step.action) if step.action else f"(given) {step.env_action}"
-        return f"{number}. {clip(sent, room)} -> {clip(step.observation.text, room)}"
+        return f"{number}. {clip(sent, max_chars)} -> {clip(step.observation.text, max_chars)}"
 
     assert episode.opening and episode.opening.env_observation
     steps = [step for step in episode.steps if (step.action or step.env_action) and step.part == 0]
@@ -48,12 +50,12 @@ def _transcript(
     opening: str, steps: list[Step], line: Callable[[int, Step, int], str], ending: str, characters: int
 ) -> str:
     """Shortens every step first, and then leaves out the middle ones: a failure shows at its start and its end."""
-    opening = clip(opening, max(characters // 4, _SHORTEST_STEP))
-    room = max(characters - len(opening) - len(ending), 2 * _SHORTEST_STEP)
-    each = max(room // max(len(steps), 1), _SHORTEST_STEP) // 2
+    opening = clip(opening, max(characters // 4, _MIN_STEP_CHARS))
+    max_chars = max(characters - len(opening) - len(ending), 2 * _MIN_STEP_CHARS)
+    each = max(max_chars // max(len(steps), 1), _MIN_STEP_CHARS) // 2
     lines = [line(number, step, each) for number, step in enumerate(steps)]
     kept = len(lines)
-    while kept > 2 and sum(map(len, lines[: kept // 2] + lines[kept // 2 - kept :])) + kept > room:
+    while kept > 2 and sum(map(len, lines[: kept // 2] + lines[kept // 2 - kept :])) + kept > max_chars:
         kept -= 1
     if kept < len(lines):
         lines[kept // 2 : kept // 2 - kept] = [f"[{len(lines) - kept} steps left out]"]

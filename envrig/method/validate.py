@@ -4,15 +4,32 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from envrig.method.generate import ProposeJob
-from envrig.method.objectives.trial import Candidate, Objective, TrainingIds, Trial
-from envrig.method.protocols import Attempt
+from envrig.method.context import RoundContext
+from envrig.method.generate import ProposeJob, proposals_of
+from envrig.method.objectives.base import Objective, objective_from
+from envrig.method.objectives.trial import Candidate, TrainingIds, Trial
+from envrig.method.protocols import Attempt, Link
 from envrig.method.rollouts import ArmAgent
 from envrig.method.rows import EpisodeRow, WrapperRow
 from envrig.runner.jobs import Plan
 from envrig.runner.runner import Runner
 
 _FIRST_WAVE = 4
+
+
+def run_validate(context: RoundContext) -> None:
+    objective, revisions = objective_from(context.params.designer), context.params.designer.max_revisions
+    training_ids = {(link.env, link.task.id) for link in (*map(Link, context.tasks), *context.parts.links)}
+    wrappers, episodes = [], []
+    for arm in context.params.wrapping_arms:
+        first = [row for row in context.read("generate", WrapperRow) if row.arm == arm]
+        agent, proposals = context.agent(arm, context.tasks), proposals_of(context, arm)
+        judged, played = validate_wrappers(context.runner, agent, objective, revisions, proposals, first, training_ids)
+        context.charge(arm)
+        wrappers += judged
+        episodes += played
+    context.write(WrapperRow, wrappers)
+    context.write_episodes(episodes)
 
 
 def validate_wrappers(
@@ -45,19 +62,22 @@ def validate_wrappers(
         finished = runner.drive([refine(each, list(trials_of[each.cluster_id])) for each in wave])
         for proposal, trials in zip(wave, finished, strict=True):
             trials_of[proposal.cluster_id] += trials
-    candidates = [rung for trials in trials_of.values() for trial in trials for rung in trial.candidates]
+    candidates = [candidate for trials in trials_of.values() for trial in trials for candidate in trial.candidates]
     return (
         sorted(
-            (rung.final_row() for rung in candidates if rung.row), key=lambda row: (row.task_id, row.attempt, row.rung)
+            (candidate.final_row() for candidate in candidates if candidate.row),
+            key=lambda row: (row.task_id, row.attempt, row.rung),
         ),
-        sorted((row for rung in candidates for row in rung.played), key=lambda row: row.episode_id),
+        sorted((row for candidate in candidates for row in candidate.played), key=lambda row: row.episode_id),
     )
 
 
 def _attempts(trial: Trial) -> Iterator[Attempt]:
-    for rung in trial.candidates:
-        if rung.row and rung.ruling:
-            yield Attempt(rung.row.wrapper, [each.record for each in rung.played], rung.ruling, rung.reason)
+    for candidate in trial.candidates:
+        if candidate.row and candidate.ruling:
+            yield Attempt(
+                candidate.row.wrapper, [each.record for each in candidate.played], candidate.ruling, candidate.reason
+            )
 
 
 def _waves(proposals: Sequence[ProposeJob]) -> Iterator[list[ProposeJob]]:

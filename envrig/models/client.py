@@ -1,14 +1,14 @@
 """The one client, for any endpoint that speaks OpenAI's chat completions. Every retry happens here."""
 
 import json
+import logging
 import re
-import sys
-import threading
 import time
-from collections.abc import Mapping
-from contextlib import closing
+from collections.abc import Iterator, Mapping
+from contextlib import closing, contextmanager
 from dataclasses import replace
-from typing import Any, cast
+from functools import cache
+from typing import Any
 
 import httpx2
 import openai
@@ -22,10 +22,11 @@ from envrig.params import LlmParams
 from envrig.utils.errors import EnvrigError, ModelError
 from envrig.utils.texts import encodable
 
+logger = logging.getLogger(__name__)
 _TRIES_BEFORE_A_NOTE = 3
-_LONGEST_WAIT = 120.0
+_MAX_WAIT = 120.0
 _BACK_OFF = tenacity.wait_exponential(multiplier=0.5, max=30) + tenacity.wait_random(0, 0.25)
-_SHORTEST_SECRET = 8  # masking a stand-in key such as "x" would garble replies
+_MIN_SECRET_CHARS = 8  # masking a stand-in key such as "x" would garble replies
 
 _PLAIN_HEADERS = ("host", "accept", "accept-encoding", "connection", "content-type", "content-length", "user-agent")
 
@@ -44,25 +45,18 @@ class _RetryableError(Exception):
         self.retry_after = retry_after
 
 
-class Models:
-    """Sends each request to the endpoint of its role, and prints each kind of warning once."""
+class Clients:
+    """Sends each request to the endpoint of its role, and logs each kind of warning once."""
 
     def __init__(self, roles: Mapping[str, LlmParams]) -> None:
-        self._roles = roles
-        self._clients: dict[str, Client] = {}
-        self._warned: set[str] = set()
-        self._lock = threading.Lock()
+        # Built on first use: a run that the journal can answer needs neither key nor endpoint.
+        self._client_of = cache(lambda role: Client(roles[role]))
+        self._warn_once = cache(lambda warning: logger.warning(WARNINGS[warning]))
 
     def __call__(self, request: Request) -> Reply:
-        with self._lock:
-            # Built on first use: a run that the journal can answer needs neither key nor endpoint.
-            if request.role not in self._clients:
-                self._clients[request.role] = Client(self._roles[request.role])
-        reply = self._clients[request.role].complete(request)
-        with self._lock:
-            if reply.warning and reply.warning not in self._warned:
-                self._warned.add(reply.warning)
-                print(f"envrig: warning: {WARNINGS[reply.warning]}", file=sys.stderr)
+        reply: Reply = self._client_of(request.role).complete(request)
+        if reply.warning:
+            self._warn_once(reply.warning)
         return reply
 
 
@@ -73,21 +67,26 @@ class Client:
         self._is_foreign = not has_openai_settings(params)
         self._tls = httpx2.create_ssl_context()
         self._noted = False
-        self._per_thread = threading.local()
+        self._idle: list[openai.OpenAI] = []
         self._host = httpx2.URL(address_of(params)).netloc.decode()
 
-    @property
-    def _openai(self) -> openai.OpenAI:
-        """One for each thread: a shared pool looks over all its connections at every request."""
-        if not hasattr(self._per_thread, "client"):
-            self._per_thread.client = openai.OpenAI(
+    @contextmanager
+    def _connection(self) -> Iterator[openai.OpenAI]:
+        """One for each call in flight: a shared pool looks over all its connections at every request."""
+        try:
+            client = self._idle.pop()
+        except IndexError:
+            client = openai.OpenAI(
                 api_key=self._key or "none",
                 base_url=address_of(self._params),
                 timeout=self._params.timeout,
                 max_retries=0,
                 http_client=openai.DefaultHttpxClient(verify=self._tls, event_hooks={"request": [self._strip]}),
             )
-        return cast(openai.OpenAI, self._per_thread.client)
+        try:
+            yield client
+        finally:
+            self._idle.append(client)
 
     def _strip(self, request: httpx2.Request) -> None:
         """The `openai` package adds headers from its own variables, which are meant for one server alone."""
@@ -103,19 +102,20 @@ class Client:
             retry=tenacity.retry_if_exception_type(_RetryableError),
             stop=tenacity.stop_after_attempt(self._params.retries + 1),
             wait=_wait,
-            before_sleep=self._note_retry,
+            before_sleep=self._log_retry,
             reraise=True,
         )
         try:
             return retrying(self._attempt, request)
-        except _RetryableError as fault:
+        except _RetryableError as error:
             tries = self._params.retries + 1
-            raise ModelError(f"{self._host} gave no usable reply in {tries} tries. The last: {fault}", True) from None
+            raise ModelError(f"{self._host} gave no usable reply in {tries} tries. The last: {error}", True) from None
 
     def _attempt(self, request: Request) -> Reply:
         started = time.perf_counter()
         try:
-            response = self._post(request)
+            with self._connection() as client:
+                response = self._post(client, request)
         except openai.APIStatusError as error:
             return self._declined(request, error.status_code, self._masked(error.response.text), error.response.headers)
         except (openai.APIConnectionError, httpx2.RequestError) as error:
@@ -127,10 +127,10 @@ class Client:
             raise _RetryableError(f"HTTP 200 without a completion: {error_text(text)}") from None
         return replace(reply, seconds=time.perf_counter() - started)
 
-    def _post(self, request: Request) -> bytes:
+    def _post(self, client: openai.OpenAI, request: Request) -> bytes:
         deadline, chunks = time.monotonic() + self._params.timeout, []
         # The typed call would walk the whole conversation at each step, and drop fields that it does not know.
-        response = self._openai.post(
+        response = client.post(
             "/chat/completions", content=to_json(encodable(request.body)), cast_to=httpx2.Response, stream=True
         )
         with closing(response):
@@ -156,7 +156,7 @@ class Client:
             variable = self._params.key_variable
             raise EnvrigError(f"{self._host} refused the key in {variable} ({said}). Set a valid one.") from None
         if request.check and _NO_TOOLS.search(body) and status != 404:
-            if request.role == "agent" and self._params.tool_format == "native":
+            if request.is_agents and self._params.tool_format == "native":
                 raise EnvrigError(f"{self._host} refuses tools ({said}). Set llm.tool_format to text.") from None
             return Reply(rejection="no_tools", warning="tools_ignored" if self._chooses_format(request) else None)
         if request.check or status == 404:
@@ -168,32 +168,34 @@ class Client:
             return Reply(rejection="too_long", warning="too_long")
         if "model output limit was reached" in body:
             return Reply(warning="reply_cut")
-        if _FILTERED.search(body) and request.role != "agent":
+        if _FILTERED.search(body) and not request.is_agents:
             return Reply(rejection="filtered", warning="filtered")
         raise ModelError(f"{self._host} rejected a request ({said})") from None
 
     def _chooses_format(self, request: Request) -> bool:
-        return request.role == "agent" and self._params.tool_format == "auto"
+        return request.is_agents and self._params.tool_format == "auto"
 
-    def _note_retry(self, state: tenacity.RetryCallState) -> None:
+    def _log_retry(self, state: tenacity.RetryCallState) -> None:
+        error = state.outcome and state.outcome.exception()
         if state.attempt_number == _TRIES_BEFORE_A_NOTE and not self._noted:
             self._noted = True
-            fault = state.outcome and state.outcome.exception()
-            print(f"envrig: {self._host} keeps failing, and is being tried again: {fault}", file=sys.stderr)
+            logger.warning("%s keeps failing, and is being tried again: %s", self._host, error)
+        else:
+            logger.debug("try %d of a call to %s failed: %s", state.attempt_number, self._host, error)
 
     def _masked(self, text: str) -> str:
-        if len(self._key) < _SHORTEST_SECRET:
+        if len(self._key) < _MIN_SECRET_CHARS:
             return text
         return text.replace(self._key, "[key]").replace(self._key.replace("/", r"\/"), "[key]")
 
 
 def _retry_after(headers: Mapping[str, str]) -> float | None:
     try:
-        return min(max(0.0, float(headers["retry-after"])), _LONGEST_WAIT)
+        return min(max(0.0, float(headers["retry-after"])), _MAX_WAIT)
     except (KeyError, ValueError):
         return None
 
 
 def _wait(state: tenacity.RetryCallState) -> float:
-    fault: Any = state.outcome and state.outcome.exception()
-    return _BACK_OFF(state) if fault.retry_after is None else float(fault.retry_after)
+    error: Any = state.outcome and state.outcome.exception()
+    return _BACK_OFF(state) if error.retry_after is None else float(error.retry_after)

@@ -6,6 +6,7 @@ import re
 from urllib.parse import urlsplit
 
 from envrig.params import OPENAI_KEY, LlmParams
+from envrig.runner.budget import Endpoint
 from envrig.utils.errors import EnvrigError, require_plain_address
 
 OPENAI = "https://api.openai.com/v1"
@@ -25,6 +26,10 @@ def first_address(llm: LlmParams, address: str) -> str:
     while address in earlier:
         address = earlier.pop(address)
     return address
+
+
+def endpoint_of(llm: LlmParams) -> Endpoint:
+    return Endpoint(llm.model, first_address(llm, address_of(llm)), llm.price)
 
 
 def has_openai_settings(llm: LlmParams) -> bool:

@@ -2,7 +2,7 @@
 
 from envrig.params.arms import CONTROL, NO_SKILLS, RESHAPED, Arm
 from envrig.params.roles import OPENAI_KEY, DesignerParams, LlmParams, MinerParams, PriceParams
-from envrig.params.schema import EnvParams, GateParams, Params, RetrievalParams, RoleSections
+from envrig.params.schema import EnvParams, GateParams, Params, RetrievalParams
 
 __all__ = [
     "CONTROL",
@@ -18,5 +18,4 @@ __all__ = [
     "Params",
     "PriceParams",
     "RetrievalParams",
-    "RoleSections",
 ]

@@ -46,17 +46,17 @@ def value_type(kind: Any, key: str, bridge: object = None) -> Any:
             # A role's `llm` is a plain dict, so that what it leaves out is inherited.
             return LlmParams if key == "llm" else each.model_fields[key].annotation
         if each is EnvParams and isinstance(bridge, str):
-            return _option_type(bridge, key)
+            with suppress(EnvrigError):  # a bridge that does not load is named when the params are checked
+                return argument_type(bridge_class(bridge), key)
     return Any
 
 
-def _option_type(bridge: str, option: str) -> Any:
-    # A bridge that does not load is named when the params are checked, and an annotation may not resolve at run time.
-    with suppress(EnvrigError, KeyError, NameError, AttributeError, TypeError, SyntaxError):
-        built = bridge_class(bridge)
-        alone = SimpleNamespace(__annotations__={option: inspect.signature(built).parameters[option].annotation})
-        names = {name: value for base in built.__mro__[::-1] for name, value in _names_in(base.__module__).items()}
-        return get_type_hints(alone, names)[option]
+def argument_type(code: Any, name: str) -> Any:
+    """Each annotation is resolved alone, since another may name what is imported for type checks only."""
+    with suppress(KeyError, NameError, AttributeError, TypeError, SyntaxError):
+        alone = SimpleNamespace(__annotations__={name: inspect.signature(code).parameters[name].annotation})
+        homes = [getattr(each, "__module__", "") for each in getattr(code, "__mro__", [code])[::-1]]
+        return get_type_hints(alone, {key: value for home in homes for key, value in _names_in(home).items()})[name]
     return Any
 
 

@@ -122,21 +122,13 @@ class DaskParams(Section):
         return address
 
 
-class RoleSections(Section):
-    """The sections that say who plays each role."""
-
+class Params(Section):
     llm: LlmParams = LlmParams()
     agent: AgentParams = AgentParams()
     designer: DesignerParams = DesignerParams()
     miner: MinerParams = MinerParams()
     user: ModelUserParams = ModelUserParams()
     judge: ModelUserParams = ModelUserParams()
-
-    def llm_for(self, role: str) -> LlmParams:
-        return self.llm.with_overrides(getattr(self, role).llm)
-
-
-class Params(RoleSections):
     env: EnvParams
     other_envs: dict[str, EnvParams] = {}
     """For Chains across bridges, such as `{puzzles: {bridge: toy24}}`."""
@@ -191,6 +183,22 @@ class Params(RoleSections):
     @property
     def arms(self) -> dict[str, Arm]:
         return arms_with(self.extra_arms)
+
+    def role_params(self, name: str, arm: str | None = None) -> Any:
+        """A role's section, under the keys that an arm sets for itself."""
+        own = getattr(self.arms[arm], name, None) if arm else None
+        changes = {key: getattr(own, key) for key in own.model_fields_set} if own else {}
+        return getattr(self, name).model_copy(update=changes)
+
+    def llm_for(self, name: str, arm: str | None = None) -> LlmParams:
+        """The shared settings, under the role's and then the arm's."""
+        llm = self.llm.with_overrides(getattr(self, name).llm)
+        return llm.with_overrides(self.role_params(name, arm).llm) if arm else llm
+
+    def without_roles(self, *kept: str) -> Self:
+        """For work in which the other roles take no part, so that their code need not load."""
+        sections = {"agent": AgentParams(), "designer": DesignerParams(), "miner": MinerParams(), "extra_arms": []}
+        return self.model_copy(update={name: section for name, section in sections.items() if name not in kept})
 
     @property
     def trained_arms(self) -> list[str]:

@@ -2,7 +2,11 @@
 
 import json
 import os
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass, replace
+
+from envrig.params import PriceParams
+from envrig.utils.errors import EnvrigError
 
 _ALLOWANCE = "ENVRIG_ALLOWANCE"  # a variable, since it has to reach each stage through DVC
 
@@ -20,25 +24,12 @@ class Spent:
 
 
 @dataclass(frozen=True)
-class Price:
-    """US dollars per million tokens."""
-
-    input: float
-    cached: float
-    output: float
-
-    def of(self, prompt: float, cached: float, completion: float) -> float:
-        """Cached tokens are part of the prompt's."""
-        return ((prompt - cached) * self.input + cached * self.cached + completion * self.output) / 1e6
-
-
-@dataclass(frozen=True)
 class Endpoint:
-    """Who answers one role's calls, and at what price. An agent that reports its own tokens has no endpoint."""
+    """Who answers one role's calls, and at what price. An agent that reports its own tokens has no address."""
 
     model: str = ""
-    endpoint: str = ""
-    price: Price | None = None
+    address: str = ""
+    price: PriceParams | None = None
 
 
 @dataclass(frozen=True)
@@ -57,6 +48,12 @@ class Budget:
         limits = json.loads(os.environ.get(_ALLOWANCE, "{}")).items()
         lower = {name: limit for name, limit in limits if (own := getattr(self, name)) is None or limit < own}
         return replace(self, **lower, from_allowance=tuple(lower))
+
+    def require_prices(self, endpoints: Mapping[str, Endpoint]) -> None:
+        for role, endpoint in endpoints.items():
+            if self.usd is not None and endpoint.price is None:
+                fix = f"Set llm.price or {role}.llm.price, or use budget.tokens."
+                raise EnvrigError(f"budget.usd needs the price of '{endpoint.model}'. {fix}")
 
     def overrun(self, spent: Spent) -> str | None:
         """Why nothing more may be spent, if that is so."""

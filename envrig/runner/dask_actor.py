@@ -18,7 +18,6 @@ from queue import SimpleQueue
 from distributed import Status, get_worker
 
 from envrig.runner.process import ChildProcess, run_cleanups
-from envrig.runner.worker import serve
 from envrig.utils.errors import format_exception
 
 _POLL_SECONDS = 1
@@ -26,10 +25,10 @@ _LEASE_SECONDS = 20  # without a poll, after which the parent counts as gone
 _CLOSING = (Status.closing, Status.closed)
 
 
-class Relay:
+class WorkerActor:
     """Its methods are coroutines, since Dask runs all other actor methods of a worker on one thread."""
 
-    def __init__(self, orders: bytes) -> None:
+    def __init__(self, payload: bytes) -> None:
         self._host = get_worker()
         self._to_parent: asyncio.Queue[bytes | None] = asyncio.Queue()
         self._to_process: SimpleQueue[bytes | None] = SimpleQueue()
@@ -38,7 +37,7 @@ class Relay:
         self._given_up = False
         # Dask's workers are daemons, which may not have children lest those outlive them. Ours ends with its pipe.
         multiprocessing.current_process().daemon = False
-        self._process = ChildProcess(partial(_serve_if_alike, orders), self._report)
+        self._process = ChildProcess(partial(_serve_if_same_versions, payload), self._report)
         threading.Thread(target=self._keep_writing, daemon=True).start()
         threading.Thread(target=self._keep_lease, daemon=True).start()
 
@@ -55,16 +54,16 @@ class Relay:
                 messages.append(await self._to_parent.get())
         return messages + [self._to_parent.get_nowait() for _ in range(self._to_parent.qsize())]
 
-    async def stop(self, idle: bool, aftercare: bytes) -> str | None:
+    async def stop(self, idle: bool, cleanups: bytes) -> str | None:
         """How the process ended, or None if that was this host's doing."""
-        crash_log = await asyncio.to_thread(self._stop, idle, aftercare)
+        crash_log = await asyncio.to_thread(self._stop, idle, cleanups)
         return None if self._given_up or self._host.status in _CLOSING else crash_log
 
-    def _stop(self, idle: bool, aftercare: bytes) -> str | None:
+    def _stop(self, idle: bool, cleanups: bytes) -> str | None:
         if not self._stopping.acquire(blocking=False):
             return None
         self._to_process.put(None)
-        return self._process.stop(idle, [partial(_care_for, aftercare)] if aftercare else [])
+        return self._process.stop(idle, [partial(_run_pickled, cleanups)] if cleanups else [])
 
     def _report(self, message: bytes | None) -> None:
         if message is None:
@@ -84,22 +83,22 @@ class Relay:
             time.sleep(0.2)
 
 
-async def tidy_up(aftercare: bytes) -> None:
+async def run_remote_cleanups(cleanups: bytes) -> None:
     """For what a process left on this machine when its Dask worker died."""
-    await asyncio.to_thread(run_cleanups, [partial(_care_for, aftercare)])
+    await asyncio.to_thread(run_cleanups, [partial(_run_pickled, cleanups)])
 
 
-def _care_for(aftercare: bytes) -> None:
-    for care in pickle.loads(aftercare):
+def _run_pickled(cleanups: bytes) -> None:
+    for cleanup in pickle.loads(cleanups):
         with suppress(Exception):
-            care()
+            cleanup()
 
 
-def _serve_if_alike(orders: bytes, pipe: Connection, crash_log: str) -> None:
+def _serve_if_same_versions(payload: bytes, pipe: Connection, crash_log: str) -> None:
     """The first message says why this process cannot give the parent's rows. It is empty if it can."""
     sys.path.insert(0, "")  # a user's modules are found in the current folder, as in the parent
     try:
-        setup, find_versions, wanted = pickle.loads(orders)
+        serve, find_versions, wanted = pickle.loads(payload)
         found = find_versions()
         refusal = "; ".join(
             f"its {name} is {found.get(name)}, and here it is {version}"
@@ -110,4 +109,4 @@ def _serve_if_alike(orders: bytes, pipe: Connection, crash_log: str) -> None:
         refusal = format_exception()
     pipe.send_bytes(refusal.encode())
     if not refusal:
-        serve(setup, pipe, crash_log)
+        serve(pipe, crash_log)

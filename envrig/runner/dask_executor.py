@@ -1,8 +1,7 @@
-"""In the parent: worker processes on a Dask cluster, each reached through a `Relay` on its Dask worker."""
+"""In the parent: worker processes on a Dask cluster, each reached through a `WorkerActor` on its Dask worker."""
 
 import logging
 import pickle
-import sys
 import threading
 import time
 from collections import Counter
@@ -14,16 +13,16 @@ from typing import Any
 import dask.config
 from distributed import Client, Future, LocalCluster
 
-from envrig.runner.dask_actor import Relay, tidy_up
-from envrig.runner.process import Cleanup, Process, Report, ignore_sigint
-from envrig.runner.worker import WorkerSetup
+from envrig.runner.dask_actor import WorkerActor, run_remote_cleanups
+from envrig.runner.process import Cleanup, Process, Report, Target, ignore_sigint
 from envrig.utils.errors import EnvrigError
 
 _CONNECT_SECONDS = 10  # for the scheduler to answer, and then for it to have a worker
 _RETURN_SECONDS = 10  # for a lost Dask worker to come back, before another takes a second process
 _SILENCE_SECONDS = 60  # after which a Dask worker counts as lost
 _HEARTBEAT_SECONDS = 30
-_BEAT_SECONDS = 0.25
+_POLL_SECONDS = 0.25
+logger = logging.getLogger(__name__)
 _RESUME = "Nothing is lost: run again to resume."
 
 
@@ -46,12 +45,12 @@ class DaskExecutor:
         self._opened = ExitStack()
         self._cluster: _Cluster | None = None
 
-    def start(self, setup: WorkerSetup, report: Report) -> Process:
+    def start(self, target: Target, timeout: float, report: Report) -> Process:
         if self._cluster is None:
             self._cluster = _Cluster(self._connect())
-            self._opened.callback(self._cluster.tidy_up)
-        orders = pickle.dumps((setup, self._find_versions, self._find_versions()))
-        return _HostedProcess(self._cluster, orders, setup.timeout, report)
+            self._opened.callback(self._cluster.run_remote_cleanups)
+        payload = pickle.dumps((target, self._find_versions, self._find_versions()))
+        return _HostedProcess(self._cluster, payload, timeout, report)
 
     def close(self) -> None:
         self._opened.close()
@@ -87,7 +86,7 @@ def _local_cluster(workers: int) -> LocalCluster:
 
 
 class _Cluster:
-    """Which Dask worker hosts how many of our processes, and the aftercare that lost ones are owed."""
+    """Which Dask worker hosts how many of our processes, and the cleanups that lost ones still need."""
 
     def __init__(self, client: Client) -> None:
         self.client = client
@@ -108,15 +107,15 @@ class _Cluster:
                     return best
             if not threads and waited > (_SILENCE_SECONDS if self._has_lost else _CONNECT_SECONDS):
                 raise EnvrigError(f"the Dask cluster has no workers. Start some with `dask worker`. {_RESUME}")
-            time.sleep(_BEAT_SECONDS)
+            time.sleep(_POLL_SECONDS)
 
-    def release(self, address: str, lost: bool, aftercare: Collection[Cleanup]) -> None:
+    def release(self, address: str, lost: bool, cleanups: Collection[Cleanup]) -> None:
         with self._lock:
             self._load[address] -= 1
             self._has_lost |= lost
             if lost:
-                print(f"envrig: warning: the Dask worker {address} was lost. Its work starts again.", file=sys.stderr)
-            self._owed.update(aftercare if lost else ())
+                logger.warning("the Dask worker %s was lost. Its work starts again.", address)
+            self._owed.update(cleanups if lost else ())
 
     def threads(self) -> dict[str, int]:
         """By address, for the workers that are running. The scheduler lists a silent one for minutes."""
@@ -131,43 +130,45 @@ class _Cluster:
             if worker["status"] == "running" and latest - worker["last_seen"] < _HEARTBEAT_SECONDS
         }
 
-    def tidy_up(self) -> None:
+    def run_remote_cleanups(self) -> None:
         """On every worker, since any may share a machine with a lost one. What is missed goes with the next run."""
         if self._owed and self.client.status == "running":
             with suppress(Exception):
-                self.client.run(tidy_up, pickle.dumps(self._owed), on_error="ignore", callback_timeout=_SILENCE_SECONDS)
+                self.client.run(
+                    run_remote_cleanups, pickle.dumps(self._owed), on_error="ignore", callback_timeout=_SILENCE_SECONDS
+                )
 
 
 class _HostedProcess:
-    """One thread starts the relay and polls it, and another sends to it, so that the parent's loop never waits."""
+    """One thread starts the actor and polls it, and another sends to it, so that the parent's loop never waits."""
 
-    def __init__(self, cluster: _Cluster, orders: bytes, timeout: float, report: Report) -> None:
+    def __init__(self, cluster: _Cluster, payload: bytes, timeout: float, report: Report) -> None:
         self._cluster = cluster
         self._outbox: SimpleQueue[bytes | None] = SimpleQueue()
         self._address = ""
         self._future: Future | None = None
-        self._relay: Any = None
+        self._actor: Any = None
         self._admitted = self._lost = self._stopped = False
-        threading.Thread(target=self._attend, args=(orders, timeout, report), daemon=True).start()
+        threading.Thread(target=self._run, args=(payload, timeout, report), daemon=True).start()
 
     def send(self, message: bytes) -> None:
         self._outbox.put(message)
 
-    def stop(self, idle: bool, aftercare: Collection[Cleanup]) -> str | None:
+    def stop(self, idle: bool, cleanups: Collection[Cleanup]) -> str | None:
         self._stopped = True
         self._outbox.put(None)
         crash_log: str | None = None
-        # A relay that this does not reach ends its process when the polls cease.
+        # An actor that this does not reach ends its process when the polls cease.
         with suppress(_LostError):
-            crash_log = self._call("stop", idle, pickle.dumps(list(aftercare)) if aftercare else b"")
-        self._cluster.release(self._address, crash_log is None, aftercare)
-        self._future = self._relay = None  # which lets Dask drop the actor
+            crash_log = self._call("stop", idle, pickle.dumps(list(cleanups)) if cleanups else b"")
+        self._cluster.release(self._address, crash_log is None, cleanups)
+        self._future = self._actor = None  # which lets Dask drop the actor
         return crash_log if self._admitted else None
 
-    def _attend(self, orders: bytes, timeout: float, report: Report) -> None:
+    def _run(self, payload: bytes, timeout: float, report: Report) -> None:
         try:
-            self._start_relay(orders)
-            self._pass_on_messages(time.monotonic() + _SILENCE_SECONDS + timeout, report)
+            self._start_actor(payload)
+            self._forward_messages(time.monotonic() + _SILENCE_SECONDS + timeout, report)
         except _LostError:
             self._lost = True
         except Exception as error:
@@ -176,24 +177,24 @@ class _HostedProcess:
                 report(pickle.dumps(("failed", -1, reason)))
         report(None)
 
-    def _start_relay(self, orders: bytes) -> None:
+    def _start_actor(self, payload: bytes) -> None:
         client, self._address = self._cluster.client, self._cluster.place()
-        future = self._future = client.submit(Relay, orders, actor=True, workers=[self._address], pure=False)
+        future = self._future = client.submit(WorkerActor, payload, actor=True, workers=[self._address], pure=False)
         deadline = time.monotonic() + _SILENCE_SECONDS
         while not future.done():
             # Dask would wait for ever for a worker of that address.
             if self._stopped or time.monotonic() > deadline or self._address not in self._cluster.threads():
                 raise _LostError
-            time.sleep(_BEAT_SECONDS / 5)
+            time.sleep(_POLL_SECONDS / 5)
         if future.status == "error":
             raise self._refusal(f"it cannot start envrig: {future.exception()!r}")
         try:
             with client.as_current():  # an actor's handle looks for its client as it is unpickled
-                self._relay = future.result(_SILENCE_SECONDS)
+                self._actor = future.result(_SILENCE_SECONDS)
         except Exception as error:
             raise _LostError from error
 
-    def _pass_on_messages(self, deadline: float, report: Report) -> None:
+    def _forward_messages(self, deadline: float, report: Report) -> None:
         while not self._stopped:
             for message in self._call("receive"):
                 if message is None:
@@ -215,17 +216,17 @@ class _HostedProcess:
 
     def _call(self, method: str, *arguments: object) -> Any:
         """Never tried twice: after any failure, nobody knows which messages got through."""
-        future, relay, deadline = self._future, self._relay, time.monotonic() + _SILENCE_SECONDS
-        if self._lost or future is None or relay is None:
+        future, actor, deadline = self._future, self._actor, time.monotonic() + _SILENCE_SECONDS
+        if self._lost or future is None or actor is None:
             raise _LostError
         try:
-            answer = getattr(relay, method)(*arguments)
+            answer = getattr(actor, method)(*arguments)
             while not answer.done():
                 # The scheduler knows of a death at once, while a connection would be tried for half a minute.
                 if future.status != "finished" or time.monotonic() > deadline:
                     raise _LostError
                 with suppress(TimeoutError):
-                    return answer.result(_BEAT_SECONDS)
+                    return answer.result(_POLL_SECONDS)
             return answer.result()
         except Exception as error:
             self._lost = True

@@ -1,111 +1,87 @@
-"""Lets one lane at a time into any environment of a process, since several corrupt each other otherwise."""
+"""Lets one thread at a time into any environment of a process, since several corrupt each other otherwise."""
 
 import threading
 import time
-from collections.abc import Callable, Mapping
-from contextlib import nullcontext
-from itertools import starmap
-from typing import Any, NamedTuple, TypeVar
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, nullcontext
+from functools import partial
+from typing import Any, TypeVar
 
-from envrig.core import Action, Environment, Observation, Task, Tool, Verdict
+from envrig.core import Environment
 from envrig.runner.file_audit import env_reader, reading_as
 
 _T = TypeVar("_T")
 
 
-class Turn(NamedTuple):
-    thread: int
-    since: float
-
-
 class EnvLock:
+    """`entered` holds, by thread, when its present call into an environment began."""
+
     def __init__(self) -> None:
-        self._since: dict[int, float] = {}  # by thread
+        self.entered: dict[int, float] = {}
         self._lock = threading.Lock()
 
-    @property
-    def longest_inside(self) -> Turn | None:
-        return min(starmap(Turn, self._since.copy().items()), key=lambda turn: turn.since, default=None)
-
-    def let_through(self, alone: bool, method: Callable[..., _T], *arguments: object) -> _T:
+    def run(self, alone: bool, method: Callable[[], _T]) -> _T:
         with self._lock if alone else nullcontext():
-            self._since[threading.get_ident()] = time.monotonic()
+            self.entered[threading.get_ident()] = time.monotonic()
             try:
-                return method(*arguments)
+                return method()
             finally:
-                del self._since[threading.get_ident()]
+                del self.entered[threading.get_ident()]
+
+    @contextmanager
+    def not_timed(self) -> Iterator[None]:
+        was_inside = self.entered.pop(threading.get_ident(), None)
+        try:
+            yield
+        finally:
+            if was_inside:
+                self.entered[threading.get_ident()] = time.monotonic()
+
+
+def _locked(name: str) -> Any:
+    return lambda self, *arguments, **named: self._run(partial(getattr(self._env, name), *arguments, **named))
 
 
 class LockedEnvironment(Environment):
+    tasks, task, training_split = _locked("tasks"), _locked("task"), _locked("training_split")
+    tools, action_for, state = _locked("tools"), _locked("action_for"), _locked("state")
+    reset, step, verdict, solution = _locked("reset"), _locked("step"), _locked("verdict"), _locked("solution")
+    snapshot, restore = _locked("snapshot"), _locked("restore")
+
     def __init__(
         self,
         make_env: Callable[[], Environment],
-        env_lock: EnvLock,
+        lock: EnvLock,
         make_others: Mapping[str, Callable[[], Environment]] | None = None,
         name: str = "",
     ) -> None:
         self._reader = env_reader(name)
-        self._env_lock = env_lock
+        self._lock = lock
         self._raised = False
-        self._env = self._in_turn(make_env)
+        self._env = self._run(make_env)
         self._others: dict[str, LockedEnvironment] = {
-            other: LockedEnvironment(make, env_lock, name=other) for other, make in (make_others or {}).items()
+            other: LockedEnvironment(make, lock, name=other) for other, make in (make_others or {}).items()
         }
         self.replays_exactly, self.thread_safe = self._env.replays_exactly, self._env.thread_safe
+        self.one_at_a_time = self._env.one_at_a_time
 
     @property
     def has_raised(self) -> bool:
         return self._raised or any(other.has_raised for other in self._others.values())
 
     @property
-    def all_aftercare(self) -> list[Callable[[], None]]:
-        return [care for each in (self, *self._others.values()) if (care := each._env.aftercare())]
-
-    def _in_turn(self, method: Callable[..., _T], *arguments: object) -> _T:
-        try:
-            with reading_as(self._reader):
-                return self._env_lock.let_through(not self.thread_safe, method, *arguments)
-        except BaseException:
-            self._raised = True
-            raise
-
-    def tasks(self) -> list[Task]:
-        return self._in_turn(self._env.tasks)
-
-    def task(self, task_id: str) -> Task:
-        return self._in_turn(self._env.task, task_id)
-
-    def training_split(self) -> str:
-        return self._in_turn(self._env.training_split)
-
-    def tools(self) -> list[Tool]:
-        return self._in_turn(self._env.tools)
-
-    def reset(self, task_id: str, seed: int = 0) -> Observation:
-        return self._in_turn(self._env.reset, task_id, seed)
-
-    def step(self, action: Action) -> Observation:
-        return self._in_turn(self._env.step, action)
-
-    def verdict(self) -> Verdict:
-        return self._in_turn(self._env.verdict)
-
-    def state(self) -> dict[str, Any]:
-        return self._in_turn(self._env.state)
-
-    def solution(self) -> list[Action] | None:
-        return self._in_turn(self._env.solution)
-
-    def snapshot(self) -> object | None:
-        return self._in_turn(self._env.snapshot)
-
-    def restore(self, snapshot: Any) -> None:
-        self._in_turn(self._env.restore, snapshot)
-
-    def action_for(self, command: str) -> Action:
-        return self._in_turn(self._env.action_for, command)
+    def cleanups(self) -> list[Callable[[], None]]:
+        return [cleanup for each in (self, *self._others.values()) if (cleanup := each._env.aftercare())]
 
     def close(self) -> None:
         for other in self._others.values():
             other.close()
-        self._in_turn(self._env.close)
+        self._run(self._env.close)
+
+    def _run(self, method: Callable[[], _T]) -> _T:
+        try:
+            with reading_as(self._reader):
+                return self._lock.run(not self.thread_safe, method)
+        except BaseException:
+            self._raised = True
+            raise

@@ -20,7 +20,7 @@ _CONNECT = sqlite3.connect
 _SQL_WRITES = (sqlite3.SQLITE_INSERT, sqlite3.SQLITE_UPDATE, sqlite3.SQLITE_DELETE)
 
 _reader: ContextVar[str] = ContextVar("reader", default="agent")  # an agent's own threads have no context of ours
-_hearing: ContextVar[bool] = ContextVar("hearing", default=False)
+_in_hook: ContextVar[bool] = ContextVar("in_hook", default=False)
 
 
 class Access(NamedTuple):
@@ -36,22 +36,22 @@ class Access(NamedTuple):
     content: str = ""
 
 
-class _Watcher:
-    def __init__(self, files: LocalFiles, tell: Callable[[Access], None]) -> None:
+class _Tracker:
+    def __init__(self, files: LocalFiles, report: Callable[[Access], None]) -> None:
         self._files = files
-        self._tell = tell
-        self._told: dict[Access, object] = {}
+        self._report = report
+        self._reported: dict[Access, object] = {}
         self._written: set[str] = set()
         self._name_of = cache(files.name_of)
 
-    def hear(self, event: str, given: Sequence[Any], importing: bool) -> None:
+    def on_event(self, event: str, given: Sequence[Any], importing: bool) -> None:
         if event == "subprocess.Popen":
             words = [given[1]] if isinstance(given[1], str | bytes | os.PathLike) else given[1]
             self._note_named(map(os.fsdecode, words), [Path(given[2] or "")])
         elif isinstance(place := given[event == "os.rename"], str | bytes | os.PathLike):
-            self._hear_of(event, os.fsdecode(place), given, importing)
+            self._on_path(event, os.fsdecode(place), given, importing)
 
-    def _hear_of(self, event: str, place: str, given: Sequence[Any], importing: bool) -> None:
+    def _on_path(self, event: str, place: str, given: Sequence[Any], importing: bool) -> None:
         path = _absolute(place)
         if place in sys.path or path in sys.path:  # which the search for packages opens and lists
             return
@@ -74,11 +74,11 @@ class _Watcher:
     def connect(self, database: Any, *more: Any, **options: Any) -> sqlite3.Connection:
         """In place of SQLite's own, whose event does not say whether the connection will write."""
         connection: sqlite3.Connection = _CONNECT(database, *more, **options)
-        if not _hearing.get():
-            connection.set_authorizer(partial(self._hear_statement, _absolute(os.fsdecode(database))))
+        if not _in_hook.get():
+            connection.set_authorizer(partial(self._on_statement, _absolute(os.fsdecode(database))))
         return connection
 
-    def _hear_statement(self, path: str, action: int, table: object, column: object, schema: object, _: object) -> int:
+    def _on_statement(self, path: str, action: int, table: object, column: object, schema: object, _: object) -> int:
         if action in _SQL_WRITES and schema == "main":
             self._note_written(path)
         return sqlite3.SQLITE_OK
@@ -92,41 +92,41 @@ class _Watcher:
             return
         state, is_inside = state_of(path), name != path
         access = Access(how if state else "perhaps", _reader.get(), name)
-        if self._told.get(access, "never") == state or not (state or (is_inside and Path(path).parent.is_dir())):
+        if self._reported.get(access, "never") == state or not (state or (is_inside and Path(path).parent.is_dir())):
             return
-        self._told[access] = state
+        self._reported[access] = state
         is_code = runs and path.endswith(CODE_SUFFIXES)
         is_new = state is not None and state[0] > self._files.since and not (is_code and is_inside)
-        self._tell(access if is_new else access._replace(content=self._files.digest_of(path)))
+        self._report(access if is_new else access._replace(content=self._files.digest_of(path)))
         if is_code and state and not is_new:
             self._note_named(words_in(Path(path)), [Path(), Path(path).parent])
 
     def _note_written(self, path: str) -> None:
         if (name := self._name_of(path)) and name not in self._written:
             self._written.add(name)
-            self._tell(Access("written", _reader.get(), name))
+            self._report(Access("written", _reader.get(), name))
 
 
-_watcher: _Watcher | None = None
+_tracker: _Tracker | None = None
 
 
 @contextmanager
-def watching(files: LocalFiles | None, tell: Callable[[Access], None]) -> Iterator[None]:
-    """`tell` is called on the thread that makes the access, before it does, and again only if the file has changed."""
-    global _watcher
+def tracking_files(files: LocalFiles | None, report: Callable[[Access], None]) -> Iterator[None]:
+    """`report` is called on the thread of the access, before it, and again only if the file has changed."""
+    global _tracker
     _install()
-    _watcher = _Watcher(files, tell) if files else None
-    _set_connect(_watcher.connect if _watcher else _CONNECT)
+    _tracker = _Tracker(files, report) if files else None
+    _set_connect(_tracker.connect if _tracker else _CONNECT)
     try:
         yield
     finally:
-        _watcher = None
+        _tracker = None
         _set_connect(_CONNECT)
 
 
 @contextmanager
 def reading_as(reader: str) -> Iterator[None]:
-    """What this thread reads is put down to a role or an environment, so that an edit retires that one's work alone."""
+    """What this thread reads counts for a role or an environment, so that an edit invalidates its work alone."""
     token = _reader.set(reader)
     try:
         yield
@@ -141,22 +141,24 @@ def env_reader(name: str = "") -> str:
 
 def note_command(words: Sequence[str]) -> None:
     """For a program that is started through another."""
-    _hear("subprocess.Popen", (None, words, None))
+    _audit_hook("subprocess.Popen", (None, words, None))
 
 
 @cache
 def _install() -> None:
-    sys.addaudithook(_hear)  # which nothing can remove
+    sys.addaudithook(_audit_hook)  # which nothing can remove
 
 
-def _hear(event: str, given: Sequence[Any]) -> None:
-    if event in _EVENTS and (watcher := _watcher) and not _hearing.get():
-        token, caller = _hearing.set(True), sys._getframe().f_back
+def _audit_hook(event: str, given: Sequence[Any]) -> None:
+    if event in _EVENTS and (tracker := _tracker) and not _in_hook.get():
+        token, caller = _in_hook.set(True), sys._getframe().f_back
         try:
             with suppress(OSError, ValueError):  # such a path is for the user's own call to fail on
-                watcher.hear(event, given, bool(caller and caller.f_code.co_filename.startswith("<frozen importlib")))
+                tracker.on_event(
+                    event, given, bool(caller and caller.f_code.co_filename.startswith("<frozen importlib"))
+                )
         finally:
-            _hearing.reset(token)
+            _in_hook.reset(token)
 
 
 def _set_connect(connect: Any) -> None:

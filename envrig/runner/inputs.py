@@ -1,4 +1,4 @@
-"""The local files that each environment and role has read, kept in the journal so that an edit retires their work.
+"""The local files that each environment and role has read, kept in the journal so that an edit invalidates their work.
 
 A reader's files form a revision: paths with their digests. It grows as more files are read, and its id is part of the
 reader's version. When a file differs, another revision is current, and undoing the edit brings the earlier one back.

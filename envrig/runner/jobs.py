@@ -7,7 +7,6 @@ from typing import Any, ClassVar, Generic, TypeAlias, TypeVar
 from pydantic import TypeAdapter
 
 from envrig.core import Environment
-from envrig.core.calls import Ask
 from envrig.runner.journal import Journal
 from envrig.utils.errors import EnvrigError
 from envrig.utils.masking import masked
@@ -18,7 +17,8 @@ Result = TypeVar("Result")
 class Job(ABC, Generic[Result]):
     """Work that needs an environment or a model. It and its result cross processes by pickle."""
 
-    ROLE: ClassVar = "agent"  # whose code it runs, beside the environment's
+    LABEL: ClassVar = "jobs"  # for the progress bar
+    ROLE: ClassVar[str] = "agent"  # whose code it runs, beside the environment's
     TRIES: ClassVar = 1  # each on a new environment, before it counts as crashed
 
     @property
@@ -27,30 +27,20 @@ class Job(ABC, Generic[Result]):
         """The job's identity. With a call's index and request, it keys the reply in the journal."""
 
     @abstractmethod
-    def run(self, env: Environment, ask: Ask) -> Result:
+    def run(self, env: Environment) -> Result:
         """Do the work, in a worker."""
-
-    def masked(self, result: Result) -> Result:
-        """The result without secrets, where it will be stored."""
-        return result
 
     @property
     def is_unmetered(self) -> bool:
-        """Whether it calls a model behind our back, so that a budget can only keep it from starting."""
+        """Whether it may call a model out of our sight, so that a budget can only keep it from starting."""
         return False
 
-    def recall(self, journal: Journal) -> Result | None:
-        """The result of an earlier run, if this kind of job keeps one."""
-        return None
+    @property
+    def reports_as(self) -> str:
+        """The role whose price the tokens get that its agent reports."""
+        return self.ROLE
 
-    def save(self, journal: Journal, result: Result) -> None:
-        """Keep the result for `recall`."""
-
-    def calls_behind(self, result: Result) -> Sequence[str]:
-        """The journal's keys for the model calls that a recalled result rests on."""
-        return ()
-
-    def fault_in(self, result: Result) -> str | None:
+    def error_in(self, result: Result) -> str | None:
         """What broke, if the result is one that a working set-up would not give."""
         return None
 
@@ -70,19 +60,23 @@ class CachedJob(Job[Result]):
         return self.id
 
     def masked(self, result: Result) -> Result:
+        """Without secrets. This runs in the worker, which knows those of its environment."""
         return masked(result)
 
     def is_final(self, result: Result) -> bool:
         """Whether another try would end the same way."""
         return True
 
-    def recall(self, journal: Journal) -> Result | None:
-        kept = (key := self.journal_key) and journal.get(key)
-        return self.RESULT.validate_json(kept) if kept else None
+    def load(self, journal: Journal) -> Result | None:
+        text = (key := self.journal_key) and journal.get(key)
+        return self.from_json(text) if text else None
 
-    def save(self, journal: Journal, result: Result) -> None:
-        if (key := self.journal_key) and self.is_final(result):
-            journal.put(key, self.RESULT.dump_json(result).decode())
+    def to_json(self, result: Result) -> str:
+        return self.RESULT.dump_json(result).decode()
+
+    def from_json(self, text: str) -> Result:
+        result: Result = self.RESULT.validate_json(text)
+        return result
 
 
 # Yields jobs and is sent their results. A plan sees its own results alone, so timing cannot change what it does.

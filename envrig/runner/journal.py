@@ -2,11 +2,13 @@
 
 import itertools
 import sqlite3
+import threading
 import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from pydantic import TypeAdapter
 
@@ -27,10 +29,13 @@ _TABLES = (
     "CREATE TABLE loaded (file TEXT PRIMARY KEY)",
 )
 _DAMAGED = ("SQLITE_CORRUPT", "SQLITE_NOTADB")
+CallKey = tuple[str, str]  # the id and the endpoint's address
 
 
 class Journal:
     """Model calls, and a map from keys to JSON text. It is in SQLite, which rolls back a write that a kill cut short.
+
+    Any thread may use it.
 
     Attributes:
         used: The keys that were found or written since it was opened.
@@ -40,9 +45,10 @@ class Journal:
         path.parent.mkdir(parents=True, exist_ok=True)
         self.used: set[str] = set()
         self._path = path
+        self._lock = threading.RLock()
         self._spent, self._seen_at = Spent(), -1
-        with self._naming_faults():
-            self._db = sqlite3.connect(path, timeout=60)
+        with self._explaining_errors():
+            self._db = sqlite3.connect(path, timeout=60, check_same_thread=False)
             if (version := self._version()) > FORMAT_VERSION:
                 raise EnvrigError(f"the journal {path} has format {version}, from a newer envrig. Upgrade envrig.")
             self._db.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL")
@@ -50,15 +56,16 @@ class Journal:
             self._upgrade()
 
     def __contains__(self, key: str) -> bool:
-        return self._db.execute("SELECT 1 FROM entries WHERE key = ?", (key,)).fetchone() is not None
+        return bool(self._query("SELECT 1 FROM entries WHERE key = ?", key))
 
     def get(self, key: str) -> str | None:
-        row = self._db.execute("SELECT value FROM entries WHERE key = ?", (key,)).fetchone()
-        self.used.update([key] if row else [])
-        return zlib.decompress(row[0]).decode() if row else None
+        for (value,) in self._query("SELECT value FROM entries WHERE key = ?", key):
+            self.used.add(key)
+            return zlib.decompress(value).decode()
+        return None
 
     def keys(self, prefix: str = "") -> list[str]:
-        found = self._db.execute("SELECT key FROM entries WHERE key >= ?1 AND key < ?1 || char(1114111)", (prefix,))
+        found = self._query("SELECT key FROM entries WHERE key >= ?1 AND key < ?1 || char(1114111)", prefix)
         return [key for (key,) in found]
 
     def put(self, key: str, value: str) -> None:
@@ -66,79 +73,83 @@ class Journal:
         self.used.add(key)
 
     def put_all(self, entries: Iterable[tuple[str, str]]) -> None:
-        with self._writing():
-            self._db.executemany("INSERT OR IGNORE INTO entries VALUES (?, ?)", ((k, _packed(v)) for k, v in entries))
+        self.put_calls((), entries)
 
-    def faults_of(self, job_id: str) -> int:
+    def errors_of(self, job_id: str) -> int:
         """How many times a job has ended in an error that deserved another try."""
         return next(count for count in itertools.count() if self.get(f"fault {job_id} {count}") is None)
 
-    def note_fault(self, job_id: str) -> None:
-        self.put(f"fault {job_id} {self.faults_of(job_id)}", "")
+    def count_error(self, job_id: str) -> None:
+        self.put(f"fault {job_id} {self.errors_of(job_id)}", "")
 
     def get_call(self, call_id: str, endpoint: str) -> Call | None:
         query = "SELECT value, cost FROM calls WHERE call_id = ? AND endpoint = ?"
-        row = self._db.execute(query, (call_id, endpoint)).fetchone()
-        return row and replace(_CALL.validate_json(zlib.decompress(row[0])), endpoint=endpoint, cost=row[1])
+        for value, cost in self._query(query, call_id, endpoint):
+            return replace(_CALL.validate_json(zlib.decompress(value)), endpoint=endpoint, cost=cost)
+        return None
 
-    def call_keys(self) -> list[tuple[str, str]]:
-        """The id and the endpoint of every call."""
-        return self._db.execute("SELECT call_id, endpoint FROM calls").fetchall()
+    def call_keys(self) -> list[CallKey]:
+        return self._query("SELECT call_id, endpoint FROM calls")
 
-    def put_calls(self, calls: Iterable[Call]) -> None:
+    def put_calls(self, calls: Iterable[Call], entries: Iterable[tuple[str, str]] = ()) -> None:
+        """All or nothing."""
         with self._writing():
+            self._db.executemany("INSERT OR IGNORE INTO entries VALUES (?, ?)", ((k, _packed(v)) for k, v in entries))
             self._insert_calls(calls)
 
     def spending(self) -> Spent:
         """All calls, those of other processes included. One that never had a price counts in tokens alone."""
-        [version] = self._db.execute("PRAGMA data_version").fetchone()  # changes when another connection writes
-        if version != self._seen_at:
-            query = "SELECT coalesce(sum(prompt + completion), 0), total(cost) FROM calls"
-            self._spent, self._seen_at = Spent(*self._db.execute(query).fetchone()), version
-        return self._spent
+        with self._lock:
+            [(version,)] = self._query("PRAGMA data_version")  # changes when another connection writes
+            if version != self._seen_at:
+                [totals] = self._query("SELECT coalesce(sum(prompt + completion), 0), total(cost) FROM calls")
+                self._spent, self._seen_at = Spent(*totals), version
+            return self._spent
 
-    def has_called(self, tariff: Endpoint) -> bool:
+    def has_called(self, endpoint: Endpoint) -> bool:
         query = "SELECT 1 FROM calls WHERE endpoint = ? AND model = ? LIMIT 1"
-        return self._db.execute(query, (tariff.endpoint, tariff.model)).fetchone() is not None
+        return bool(self._query(query, endpoint.address, endpoint.model))
 
-    def set_missing_costs(self, tariffs: Iterable[tuple[str, Endpoint]]) -> None:
+    def set_missing_costs(self, endpoints: Iterable[tuple[str, Endpoint]]) -> None:
         """Give each role's price to its calls that were made without one. A cost is never changed."""
-        for role, tariff in tariffs:
-            if price := tariff.price:
+        for role, endpoint in endpoints:
+            if price := endpoint.price:
+                per_token = price.of(1, 0, 0), price.of(1, 1, 0), price.of(0, 0, 1)
                 with self._writing():
                     self._db.execute(
-                        """UPDATE calls SET cost = ((prompt - cached) * ? + cached * ? + completion * ?) / 1e6,
-                        priced_later = 1 WHERE endpoint = ? AND model = ? AND role IN (?, 'check') AND cost ISNULL""",
-                        (price.input, price.cached, price.output, tariff.endpoint, tariff.model, role),
+                        """UPDATE calls SET cost = (prompt - cached) * ? + cached * ? + completion * ?, priced_later = 1
+                        WHERE endpoint = ? AND model = ? AND role IN (?, 'check') AND cost ISNULL""",
+                        (*per_token, endpoint.address, endpoint.model, role),
                     )
                 self._seen_at = -1
 
     def later_costs(self) -> dict[str, float]:
         """By call, those that `set_missing_costs` has set."""
-        return dict(self._db.execute("SELECT call_id, cost FROM calls WHERE priced_later"))
+        return dict(self._query("SELECT call_id, cost FROM calls WHERE priced_later"))
 
     def lacks_endpoints(self) -> bool:
-        return self._db.execute("SELECT 1 FROM calls WHERE endpoint = ? LIMIT 1", (UNRECORDED,)).fetchone() is not None
+        return bool(self._query("SELECT 1 FROM calls WHERE endpoint = ? LIMIT 1", UNRECORDED))
 
-    def set_missing_endpoints(self, tariffs: Iterable[tuple[str, Endpoint]]) -> None:
-        """Put each call of format 1 down to the first tariff of its role and model. The others are never reused."""
+    def set_missing_endpoints(self, endpoints: Iterable[tuple[str, Endpoint]]) -> None:
+        """Give each call of format 1 the first endpoint of its role and model. The others are never reused."""
         with self._writing():
-            for role, tariff in tariffs:
+            for role, endpoint in endpoints:
                 self._db.execute(
                     "UPDATE OR IGNORE calls SET endpoint = ? WHERE endpoint = ? AND model = ? AND role IN (?, 'check')",
-                    (tariff.endpoint, UNRECORDED, tariff.model, role),
+                    (endpoint.address, UNRECORDED, endpoint.model, role),
                 )
             self._db.execute("UPDATE OR REPLACE calls SET endpoint = 'unknown' WHERE endpoint = ?", (UNRECORDED,))
 
     def has_loaded(self, file: str) -> bool:
-        return self._db.execute("SELECT 1 FROM loaded WHERE file = ?", (file,)).fetchone() is not None
+        return bool(self._query("SELECT 1 FROM loaded WHERE file = ?", file))
 
     def note_loaded(self, files: Iterable[str]) -> None:
         with self._writing():
             self._db.executemany("INSERT OR IGNORE INTO loaded VALUES (?)", zip(files))
 
     def close(self) -> None:
-        self._db.close()
+        with self._lock:
+            self._db.close()
 
     def _insert_calls(self, calls: Iterable[Call]) -> None:
         for call in calls:
@@ -168,15 +179,19 @@ class Journal:
             self._db.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
 
     def _version(self) -> int:
-        return int(self._db.execute("PRAGMA user_version").fetchone()[0])
+        return int(self._query("PRAGMA user_version")[0][0])
+
+    def _query(self, query: str, *values: object) -> list[Any]:
+        with self._lock:
+            return self._db.execute(query, values).fetchall()
 
     @contextmanager
     def _writing(self) -> Iterator[None]:
-        with self._naming_faults(), self._db:
+        with self._lock, self._explaining_errors(), self._db:
             yield
 
     @contextmanager
-    def _naming_faults(self) -> Iterator[None]:
+    def _explaining_errors(self) -> Iterator[None]:
         try:
             yield
         except sqlite3.DatabaseError as error:

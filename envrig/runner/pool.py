@@ -1,70 +1,26 @@
-"""Worker processes as the parent sees them: who runs what, and who is to blame when one dies."""
+"""Which worker runs which job, and which job is to blame when a worker dies."""
 
 import itertools
-import pickle
 from collections import Counter, deque
 from collections.abc import Iterator
 from queue import SimpleQueue
-from typing import Any, NamedTuple
+from typing import Any
 
+from envrig.runner.gateway import ModelGateway
 from envrig.runner.jobs import Job
-from envrig.runner.process import Cleanup, Executor
-from envrig.runner.worker import WorkerSetup
+from envrig.runner.process import Executor
+from envrig.runner.worker import Event, Worker, WorkerSetup
 
 MAX_LOSSES_OF_A_JOB = 5
-
-
-class Event(NamedTuple):
-    """Something for the parent's one loop to handle."""
-
-    kind: str
-    worker: "Worker | None" = None
-    ticket: int = -1
-    payload: Any = None
-
-
-class Worker:
-    """One process, and the jobs that it was given.
-
-    Attributes:
-        retiring: It gets no more jobs, and stops when it has none.
-        isolating: It runs one job alone, to see whether that one kills it.
-    """
-
-    def __init__(self, executor: Executor, setup: WorkerSetup, events: SimpleQueue[Event]) -> None:
-        self.jobs: dict[int, Job[Any]] = {}
-        self.retiring = self.isolating = False
-        self._aftercare: set[Cleanup] = set()
-        self._events = events
-        self._process = executor.start(setup, self._hear)
-
-    def send(self, message: object) -> None:
-        self._process.send(pickle.dumps(message))
-
-    def stop(self) -> str | None:
-        """How the process ended, or None if it was lost with its host."""
-        return self._process.stop(not self.jobs, self._aftercare)
-
-    def _hear(self, message: bytes | None) -> None:
-        if message is None:
-            self._events.put(Event("died", self))
-            return
-        try:
-            kind, ticket, payload = pickle.loads(message)
-        except Exception as error:
-            kind, ticket, payload = "failed", -1, f"cannot read a worker's result: {error!r}"
-        if kind == "aftercare":
-            self._aftercare.add(payload)
-        else:
-            self._events.put(Event(kind, self, ticket, payload))
 
 
 class Pool:
     """Hands queued jobs to at most `size` workers, which start when first needed."""
 
-    def __init__(self, executor: Executor, setup: WorkerSetup, size: int) -> None:
+    def __init__(self, executor: Executor, setup: WorkerSetup, gateway: ModelGateway, size: int) -> None:
         self.events: SimpleQueue[Event] = SimpleQueue()
         self._executor = executor
+        self._gateway = gateway
         self._setup = setup
         self._size = size
         self._workers: list[Worker] = []
@@ -84,34 +40,34 @@ class Pool:
     def dispatch(self) -> None:
         while self._suspects and len(self._workers) < self._size:
             alone = self._start()
-            alone.isolating = alone.retiring = True
-            self._assign(alone, *self._suspects.popleft())
+            alone.isolating = alone.draining = True
+            alone.assign(*self._suspects.popleft())
         while self._queued:
-            # A lone lane gets a spare job, so that it need not wait for the parent between two quick ones.
-            capacity = max(self._setup.threads_per_worker, 1 if self._queued[0][1].is_unmetered else 2)
-            sharing = [worker for worker in self._workers if not worker.retiring]
+            # A single thread gets a spare job, so that it need not wait for the parent between two quick ones.
+            capacity = max(self._setup.threads, 1 if self._queued[0][1].is_unmetered else 2)
+            sharing = [worker for worker in self._workers if not worker.draining]
             worker = min(sharing, key=lambda worker: len(worker.jobs)) if sharing else None
             if (worker is None or worker.jobs) and len(self._workers) < self._size:
                 worker = self._start()
             if worker is None or len(worker.jobs) >= capacity:
                 return
-            self._assign(worker, *self._queued.popleft())
+            worker.assign(*self._queued.popleft())
 
     def finished(self, worker: Worker, ticket: int) -> None:
         del worker.jobs[ticket]
-        if worker.retiring and not worker.jobs:
-            self._retire(worker)
+        if worker.draining and not worker.jobs:
+            self._stop(worker)
 
     def on_worker_exit(self, worker: Worker) -> dict[int, str]:
         """Requeue a dead worker's jobs, one to a process. Returns the job that was alone already, with the reason."""
         if worker not in self._workers:
             return {}
-        crash_log = self._retire(worker)
+        crash_log = self._stop(worker)
         if crash_log is None:
             self._requeue_blameless(worker)
             return {}
-        # A worker that is retiring may have died of a job that has been blamed already.
-        if worker.isolating or (not worker.retiring and [job.is_unmetered for job in worker.jobs.values()] == [True]):
+        # A worker that is draining may have died of a job that has been blamed already.
+        if worker.isolating or (not worker.draining and [job.is_unmetered for job in worker.jobs.values()] == [True]):
             return dict.fromkeys(worker.jobs, f"its process died while it ran alone, with {crash_log}")
         self._suspects.extend(worker.jobs.items())
         return {}
@@ -119,7 +75,7 @@ class Pool:
     def close(self) -> None:
         try:
             for worker in list(self._workers):
-                self._retire(worker)
+                self._stop(worker)
         finally:
             self._executor.close()
 
@@ -136,13 +92,9 @@ class Pool:
             (self._suspects if worker.isolating else self._queued).extendleft(reversed(worker.jobs.items()))
 
     def _start(self) -> Worker:
-        self._workers.append(Worker(self._executor, self._setup, self.events))
+        self._workers.append(Worker(self._executor, self._setup, self._gateway, self.events))
         return self._workers[-1]
 
-    def _assign(self, worker: Worker, ticket: int, job: Job[Any]) -> None:
-        worker.jobs[ticket] = job
-        worker.send(("job", ticket, job))
-
-    def _retire(self, worker: Worker) -> str | None:
+    def _stop(self, worker: Worker) -> str | None:
         self._workers.remove(worker)
         return worker.stop()

@@ -9,16 +9,15 @@ import threading
 import time
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
-from functools import partial
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Protocol
 
-from envrig.runner.worker import WorkerSetup, serve
 from envrig.utils.masking import masked
 from envrig.utils.startup import call_pickled
 
 Cleanup = Callable[[], None]
+Target = Callable[[Connection, str], None]  # gets its end of the pipe, and the file for a crash log
 Report = Callable[[bytes | None], None]  # gets each message on a thread, and None after the last
 
 _SETTLING_SECONDS = 1  # for what a killed worker had just asked a server to start
@@ -28,7 +27,7 @@ class Process(Protocol):
     def send(self, message: bytes) -> None:
         """Does nothing if the process is gone, which its Report tells."""
 
-    def stop(self, idle: bool, aftercare: Collection[Cleanup]) -> str | None:
+    def stop(self, idle: bool, cleanups: Collection[Cleanup]) -> str | None:
         """Let an idle process close its environments, and kill a busy one with all that it started.
 
         Returns how it ended, or None if it was lost with its host, which is no job's fault.
@@ -38,23 +37,21 @@ class Process(Protocol):
 class Executor(Protocol):
     """Where worker processes run."""
 
-    def start(self, setup: WorkerSetup, report: Report) -> Process: ...
+    def start(self, target: Target, timeout: float, report: Report) -> Process: ...
 
     def close(self) -> None: ...
 
 
 class LocalExecutor:
-    def start(self, setup: WorkerSetup, report: Report) -> Process:
-        return ChildProcess(partial(serve, setup), report)
+    def start(self, target: Target, timeout: float, report: Report) -> Process:
+        return ChildProcess(target, report)
 
     def close(self) -> None:
         """Nothing is kept beyond the processes."""
 
 
 class ChildProcess:
-    """Runs `target` with its end of the pipe, and the file in which to tell of a sudden death."""
-
-    def __init__(self, target: Callable[[Connection, str], None], report: Report) -> None:
+    def __init__(self, target: Target, report: Report) -> None:
         context = multiprocessing.get_context("spawn")
         self._pipe, theirs = context.Pipe()
         self._crash_log = tempfile.NamedTemporaryFile(prefix="envrig-worker-", delete=False)  # noqa: SIM115 (closed in stop)
@@ -70,7 +67,7 @@ class ChildProcess:
         with suppress(OSError):
             self._pipe.send_bytes(message)
 
-    def stop(self, idle: bool, aftercare: Collection[Cleanup]) -> str:
+    def stop(self, idle: bool, cleanups: Collection[Cleanup]) -> str:
         if idle:
             with suppress(OSError):
                 self._pipe.send(None)
@@ -79,8 +76,8 @@ class ChildProcess:
             os.killpg(self._group, signal.SIGKILL)
         self._process.kill()
         self._process.join()
-        if self._process.exitcode and aftercare:
-            run_cleanups(aftercare)
+        if self._process.exitcode and cleanups:
+            run_cleanups(cleanups)
         Path(self._crash_log.name).unlink(missing_ok=True)
         with self._crash_log as file:
             return f"exit code {self._process.exitcode}\n{masked(file.read().decode(errors='replace'))}".strip()
@@ -92,11 +89,11 @@ class ChildProcess:
         report(None)
 
 
-def run_cleanups(aftercare: Collection[Cleanup]) -> None:
+def run_cleanups(cleanups: Collection[Cleanup]) -> None:
     time.sleep(_SETTLING_SECONDS)
-    for care in list(aftercare):
+    for cleanup in list(cleanups):
         with suppress(Exception):  # it must not hide why the worker was stopped
-            care()
+            cleanup()
 
 
 @contextmanager

@@ -1,11 +1,13 @@
 """Progress bars on a terminal, and one closing line anywhere."""
 
-import re
+import logging
 from collections import Counter
 from typing import Self
 
 import rich.progress
 from rich.console import Console
+
+logger = logging.getLogger(__name__)
 
 
 class Progress:
@@ -13,26 +15,26 @@ class Progress:
 
     def __init__(self, title: str) -> None:
         self._title = title
-        self._console = Console(stderr=True, highlight=False, markup=False, soft_wrap=True)
+        console = Console(stderr=True, highlight=False, markup=False, soft_wrap=True)
         self._bars = rich.progress.Progress(
             rich.progress.TextColumn("{task.description}"),
             rich.progress.BarColumn(),
             rich.progress.MofNCompleteColumn(),
             rich.progress.TimeElapsedColumn(),
-            console=self._console,
+            console=console,
             transient=True,
             refresh_per_second=4,
-            disable=not self._console.is_terminal,
+            disable=not console.is_terminal,
         )
         self._bar_of: dict[str, rich.progress.TaskID] = {}
         self._added: Counter[str] = Counter()
         self._ran: Counter[str] = Counter()
 
-    def add(self, kind: str, recalled: bool) -> None:
+    def add(self, kind: str, cached: bool) -> None:
         if kind not in self._bar_of:
-            self._bar_of[kind] = self._bars.add_task(f"{self._title}: {_plural(kind)}")
+            self._bar_of[kind] = self._bars.add_task(f"{self._title}: {kind}")
         self._added[kind] += 1
-        self._bars.update(self._bar_of[kind], total=self._added[kind], advance=recalled)
+        self._bars.update(self._bar_of[kind], total=self._added[kind], advance=cached)
 
     def finish(self, kind: str) -> None:
         self._ran[kind] += 1
@@ -45,12 +47,8 @@ class Progress:
     def __exit__(self, failure: object, *details: object) -> None:
         self._bars.stop()
         if failure is None and self._added:
-            self._console.print(f"{self._title}: {'; '.join(map(self._summary, self._added))}")
+            logger.info("%s: %s", self._title, "; ".join(map(self._summary, self._added)))
 
     def _summary(self, kind: str) -> str:
-        recalled = self._added[kind] - self._ran[kind]
-        return f"{self._ran[kind]} {_plural(kind)} run" + (f", {recalled} taken from the journal" if recalled else "")
-
-
-def _plural(kind: str) -> str:
-    return re.sub("y$", "ie", kind.lower()) + "s"
+        cached = self._added[kind] - self._ran[kind]
+        return f"{self._ran[kind]} {kind} run" + (f", {cached} taken from the journal" if cached else "")

@@ -1,30 +1,33 @@
 """The one runner. Workers do the work; this process alone calls the model and writes the journal."""
 
 import itertools
+import json
+import logging
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Self
+from typing import Any, Self, cast
 
 from envrig.core import Environment
-from envrig.core.calls import Call
-from envrig.runner.file_audit import Access, reading_as, watching
+from envrig.core.calls import Call, logging_calls
+from envrig.runner.file_audit import Access, reading_as, tracking_files
 from envrig.runner.gateway import ModelAccess, ModelGateway
 from envrig.runner.inputs import Inputs
-from envrig.runner.jobs import Job, Plan, Result
+from envrig.runner.jobs import CachedJob, Job, Plan, Result
 from envrig.runner.journal import Journal
-from envrig.runner.pool import Event, Pool, Worker
+from envrig.runner.pool import Pool
 from envrig.runner.process import Executor, LocalExecutor
 from envrig.runner.progress import Progress
-from envrig.runner.worker import WorkerSetup
+from envrig.runner.worker import Event, Worker, WorkerSetup
 from envrig.utils.errors import EnvrigError
 
-MAX_FAULTS_IN_A_ROW = 20
+MAX_ERRORS_IN_A_ROW = 20
+logger = logging.getLogger(__name__)
 
 
 @dataclass
-class _Driven:
+class _RunningPlan:
     """A plan, and the results of its present batch so far."""
 
     plan: Plan[Any]
@@ -34,13 +37,13 @@ class _Driven:
 
 
 class Runner:
-    """Runs jobs in worker processes. Results never depend on `workers`, `lanes` or `executor`.
+    """Runs jobs in worker processes. Results never depend on `workers`, `threads` or `executor`.
 
     Args:
         make_env: Builds an environment inside a worker, so it must pickle.
         journal: Where finished episodes and model replies are kept and looked up.
         workers: How many processes.
-        lanes: How many jobs overlap in each process while they wait for a model.
+        threads: How many jobs overlap in each process while they wait for a model.
         model: Answers what jobs ask.
         progress: Told of each job.
         timeout: The seconds after which a call into an environment counts as hung.
@@ -57,7 +60,7 @@ class Runner:
         make_env: Callable[[], Environment],
         journal: Journal,
         workers: int = 1,
-        threads_per_worker: int = 1,
+        threads: int = 1,
         model: ModelAccess | None = None,
         progress: Progress | None = None,
         timeout: float = 600,
@@ -66,25 +69,23 @@ class Runner:
         inputs: Inputs | None = None,
     ) -> None:
         self.on_result: Callable[[object], None] = lambda result: None
-        self._inputs, self._local = inputs, inputs.local if inputs else None
-        setup = WorkerSetup(make_env, threads_per_worker, timeout, make_others or {}, self._local)
-        self._pool = Pool(executor or LocalExecutor(), setup, workers)
         self.journal = journal
-        self._gateway = ModelGateway(
-            journal, model or ModelAccess(), lambda finish: self._pool.events.put(Event("called", payload=finish))
-        )
-        self._faults_in_a_row = 0
+        self._inputs, self._local = inputs, inputs.local if inputs else None
+        self._gateway = ModelGateway(journal, model or ModelAccess())
+        setup = WorkerSetup(make_env, threads, timeout, make_others or {}, self._local)
+        self._pool = Pool(executor or LocalExecutor(), setup, self._gateway, workers)
+        self._errors_in_a_row = 0
         self._progress = progress or Progress("")
         self._tickets = itertools.count()
-        self._awaited: dict[int, tuple[Job[Any], _Driven, int]] = {}
-        self._asking: set[int] = set()
+        self._awaited: dict[int, tuple[Job[Any], _RunningPlan, int]] = {}
+        self._blocked: set[int] = set()  # the tickets of jobs whose call a stop has left without an answer
         self._crashes: Counter[int] = Counter()  # by ticket
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *exception: object) -> None:
-        self._gateway.close()
+        self._gateway.stop(EnvrigError("the run has ended."))
         self._pool.close()
 
     def run(self, jobs: Sequence[Job[Result]]) -> list[Result]:
@@ -97,7 +98,7 @@ class Runner:
 
     def drive(self, plans: Sequence[Plan[Result]]) -> list[Result]:
         """Advance all plans side by side, so that a slow one holds up no other, and return what each returns."""
-        driven = [_Driven(plan) for plan in plans]
+        driven = [_RunningPlan(plan) for plan in plans]
         for each in driven:
             self._advance(each)
         while self._awaited:
@@ -105,15 +106,20 @@ class Runner:
                 self._gateway.stop(EnvrigError(overrun))
             if not self._gateway.stopped:
                 self._pool.dispatch()
-            elif not self._is_paying():
+            elif not any(job.is_unmetered and ticket not in self._blocked for ticket, job in self._pool.running()):
+                self._gateway.wait_for_calls_in_flight()  # all that is being paid for reaches the journal first
                 raise self._gateway.stopped
             self._handle(self._pool.events.get())
         return [each.value for each in driven]
 
-    def run_here(self, role: str, work: Callable[[], Result]) -> Result:
-        """A role's code in this process, with what it reads noted as in a worker."""
+    def run_here(self, role: str, job_id: str, work: Callable[[], Result]) -> Result:
+        """A role's code in this process, with its model calls and the files that it reads handled as in a worker."""
         accesses: list[Access] = []
-        with watching(self._local, accesses.append), reading_as(role):
+        with (
+            logging_calls(partial(self._gateway.call, job_id), job_id),
+            tracking_files(self._local, accesses.append),
+            reading_as(role),
+        ):
             result = work()
         if self._inputs:
             for access in accesses:
@@ -125,62 +131,63 @@ class Runner:
         """The model calls behind the results given since this was last asked."""
         return self._gateway.take_used()
 
-    def _is_paying(self) -> bool:
-        """Whether something that is being paid for has yet to reach the journal."""
-        own = (job for ticket, job in self._pool.running() if job.is_unmetered and ticket not in self._asking)
-        return bool(self._gateway.in_flight or next(own, None))
-
-    def _advance(self, driven: _Driven) -> None:
+    def _advance(self, driven: _RunningPlan) -> None:
         while driven.missing == 0:
             try:
                 jobs = next(driven.plan) if driven.results is None else driven.plan.send(driven.results)
             except StopIteration as stop:
                 driven.value = stop.value
                 return
-            driven.results = [job.recall(self.journal) for job in jobs]
-            for position, (job, recalled) in enumerate(zip(jobs, driven.results, strict=True)):
-                self._progress.add(type(job).__name__, recalled=recalled is not None)
-                if recalled is None:
+            driven.results = list(map(self._load, jobs))
+            for position, (job, cached) in enumerate(zip(jobs, driven.results, strict=True)):
+                self._progress.add(job.LABEL, cached=cached is not None)
+                if cached is None:
                     ticket = next(self._tickets)
                     self._awaited[ticket] = (job, driven, position)
                     self._pool.submit(ticket, job)
                     driven.missing += 1
-                else:
-                    self.on_result(recalled)
-                    for key in job.calls_behind(recalled):
-                        self._gateway.recall(key, job.ROLE)
+
+    def _load(self, job: Job[Result]) -> Result | None:
+        if not isinstance(job, CachedJob) or (result := job.load(self.journal)) is None:
+            return None
+        self._gateway.mark_used(map(tuple, json.loads(self.journal.get(f"calls {job.journal_key}") or "[]")))
+        self.on_result(result)
+        return cast(Result, result)
+
+    def _save(self, job: Job[Result], result: Result) -> None:
+        calls = self._gateway.calls_of(job.id)
+        if isinstance(job, CachedJob) and (key := job.journal_key) and job.is_final(result):
+            entries = {key: job.to_json(result)} | ({f"calls {key}": json.dumps(calls)} if calls else {})
+            self.journal.put_all(entries.items())
+            self.journal.used.update(entries)
+        self.on_result(result)
 
     def _handle(self, event: Event) -> None:
         match event:
             case ("done", Worker() as worker, ticket, result):
                 self._pool.finished(worker, ticket)
-                self._settle(ticket, result)
-            case ("broke", Worker() as worker, ticket, reason):
+                self._finish(ticket, result)
+            case ("crashed", Worker() as worker, ticket, reason):
                 self._pool.finished(worker, ticket)
                 self._crashed(ticket, reason)
-            case ("spent", Worker() as worker, _, _):
-                worker.retiring = True
+            case ("drain", Worker() as worker, _, _):
+                worker.draining = True
             case ("died", Worker() as worker, _, _):
                 for ticket, reason in self._pool.on_worker_exit(worker).items():
                     self._crashed(ticket, reason)
-            case ("ask", Worker() as worker, ticket, (index, request)):
-                self._asking.add(ticket)
-                self._gateway.ask(self._awaited[ticket][0].id, index, request, partial(self._reply, worker, ticket))
             case ("access", _, _, access) if self._inputs:
                 self._inputs.note(access)
-            case ("called", _, _, finish):
-                finish()
+            case ("blocked", _, ticket, reason):
+                self._blocked.add(ticket)
+                self._gateway.stop(EnvrigError(reason))
             case _:
                 if event.worker and event.ticket in event.worker.jobs:
                     self._pool.finished(event.worker, event.ticket)
                 self._gateway.stop(EnvrigError(event.payload))
 
-    def _reply(self, worker: Worker, ticket: int, reply: object) -> None:
-        self._asking.discard(ticket)
-        worker.send(("reply", ticket, reply))
-
     def _crashed(self, ticket: int, reason: str) -> None:
         job = self._awaited[ticket][0]
+        logger.debug("%s %s crashed: %s", type(job).__name__, job.id, reason)
         self._crashes[ticket] += 1
         if self._crashes[ticket] < job.TRIES:
             self._pool.submit(ticket, job)
@@ -190,9 +197,9 @@ class Runner:
         except EnvrigError as error:
             self._gateway.stop(error)  # which lets the calls in flight reach the journal
         else:
-            self._settle(ticket, result)
+            self._finish(ticket, result)
 
-    def _settle(self, ticket: int, result: object) -> None:
+    def _finish(self, ticket: int, result: object) -> None:
         try:
             if self._inputs:
                 self._inputs.check()
@@ -200,21 +207,21 @@ class Runner:
             self._gateway.stop(error)
             return
         job, driven, position = self._awaited.pop(ticket)
-        job.save(self.journal, result)
-        self.on_result(result)
-        self._progress.finish(type(job).__name__)
-        self._count_faults(job, job.fault_in(result))
+        self._save(job, result)
+        self._progress.finish(job.LABEL)
+        self._count_error(job, job.error_in(result))
         assert driven.results is not None
         driven.results[position] = result
         driven.missing -= 1
         self._advance(driven)
 
-    def _count_faults(self, job: Job[Any], fault: str | None) -> None:
-        if fault is None:
-            self._faults_in_a_row = 0
+    def _count_error(self, job: Job[Any], error: str | None) -> None:
+        if error is None:
+            self._errors_in_a_row = 0
             return
+        logger.debug("episode %s ended in an error: %s", job.id, error)
         # A rerun plays old errors and nothing else, so those would always come in a row.
-        self._faults_in_a_row += not self.journal.faults_of(job.id)
-        self.journal.note_fault(job.id)
-        if self._faults_in_a_row >= MAX_FAULTS_IN_A_ROW:
-            self._gateway.stop(EnvrigError(f"{MAX_FAULTS_IN_A_ROW} episodes in a row broke. The last: {fault}"))
+        self._errors_in_a_row += not self.journal.errors_of(job.id)
+        self.journal.count_error(job.id)
+        if self._errors_in_a_row >= MAX_ERRORS_IN_A_ROW:
+            self._gateway.stop(EnvrigError(f"{MAX_ERRORS_IN_A_ROW} episodes in a row broke. The last: {error}"))

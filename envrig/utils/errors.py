@@ -37,11 +37,19 @@ class DiskFullError(UnavailableError):
 
 
 class ModelError(EnvrigError):
-    """One model call failed, and others may still work. It is `passing` if this one might too, later."""
+    """One model call failed, and others may still work. It is `retryable` if this one might too, later."""
 
-    def __init__(self, message: str, passing: bool = False) -> None:
+    def __init__(self, message: str, retryable: bool = False) -> None:
         super().__init__(message)
-        self.passing = passing
+        self.retryable = retryable
+
+
+class PromptRejectedError(ModelError):
+    """The server refused or cut this one prompt, and the caller may adapt. `reason` is too_long or filtered."""
+
+    def __init__(self, reason: str) -> None:
+        super().__init__(f"the server did not take the prompt: {reason.replace('_', ' ')}.")
+        self.reason = reason
 
 
 def suggest(wrong: str, known: Iterable[str]) -> str:

@@ -1,7 +1,6 @@
 """Messages for a person: on stderr, and during a run in its log file too."""
 
 import logging
-import os
 import sys
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
@@ -10,7 +9,6 @@ from pathlib import Path
 from envrig.utils.masking import masked
 from envrig.utils.texts import printable
 
-LOG_FILE = "ENVRIG_LOG_FILE"  # a variable, since it has to reach each stage through DVC
 _LOGGER = logging.getLogger("envrig")
 
 
@@ -38,14 +36,12 @@ def log_to_stderr() -> None:
 
 @contextmanager
 def log_to_file(path: Path) -> Iterator[None]:
-    """Append every message, with its time. The stages that start meanwhile write to the same file."""
+    """Append every message, with its time."""
     path.parent.mkdir(parents=True, exist_ok=True)
     with closing(logging.FileHandler(path, encoding="utf-8", errors="backslashreplace")) as handler:
         handler.setFormatter(_SafeFormatter("%(asctime)s %(levelname)s %(name)s: %(message)s"))
         _LOGGER.addHandler(handler)
-        os.environ[LOG_FILE] = str(path.absolute())
         try:
             yield
         finally:
-            del os.environ[LOG_FILE]
             _LOGGER.removeHandler(handler)

@@ -2,7 +2,7 @@ import json
 from itertools import pairwise
 
 import pytest
-from scripted import last_said, model, voice
+from scripted import last_said, model, role_model
 from toys import Counting
 
 from envrig import Action, Chain, Observation, Skill, Tool, play, wrap
@@ -21,7 +21,7 @@ def do(command):
 
 def run(*answers, env=None, task="to-1", skills=(), max_steps=50, honours_tools=True, **settings):
     with model(*answers, honours_tools=honours_tools) as (ask, requests):
-        agent = LlmAgent(voice("agent", **settings))
+        agent = LlmAgent(role_model("agent", **settings))
         return play(agent, env or Counting(), task, skills=skills, ask=ask, max_steps=max_steps), requests
 
 

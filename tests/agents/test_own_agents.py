@@ -234,7 +234,7 @@ def test_reported_tokens_stop_the_run_at_the_budget_and_none_is_lost(tmp_path):
     limited = ModelAccess(budget=Budget(tokens=450))
     with pytest.raises(EnvrigError, match=r"raise budget\.tokens"), Runner(Counting, journal, 2, 1, limited) as runner:
         runner.run(jobs)
-    kept = sum(job.recall(journal) is not None for job in jobs)
+    kept = sum(job.load(journal) is not None for job in jobs)
     assert 5 <= kept <= 6
     assert journal.spending().tokens == 100 * kept
     with Runner(Counting, journal) as runner:

@@ -2,7 +2,7 @@
 
 import os
 
-from scripted import calling, model, voice
+from scripted import calling, model, role_model
 from toys import Counting
 
 import envrig
@@ -41,7 +41,7 @@ def test_a_file_name_that_is_no_utf8_reaches_the_agent_and_is_stored_spelt_out(s
 def test_such_a_name_passes_a_contract_and_reaches_a_model():
     passing = Contract(code="def filter_observation(observation, state, memory):\n    return observation")
     with model(calling("do", text="submit")) as (ask, requests):
-        episode = envrig.play(LlmAgent(voice("agent")), envrig.wrap(Listing(), passing), "to-1", ask=ask)
+        episode = envrig.play(LlmAgent(role_model("agent")), envrig.wrap(Listing(), passing), "to-1", ask=ask)
     assert (episode.error, episode.opening.changed_by) == (None, ())
     assert r"caf\udce9.txt" in requests[0]["messages"][1]["content"]
 
@@ -66,13 +66,13 @@ def test_a_reply_to_a_prompt_that_the_server_has_cut_is_not_acted_on():
     env = Counting()
     env._observation = lambda text: Observation("word " * 2000, done=env.submitted)
     with model(cutting) as (ask, _):
-        episode = envrig.play(LlmAgent(voice("agent")), env, "to-1", max_steps=1, ask=ask)
+        episode = envrig.play(LlmAgent(role_model("agent")), env, "to-1", max_steps=1, ask=ask)
     assert [str(step.action) for step in episode.steps] == ["submit"]
 
 
 def test_the_model_keeps_its_history_when_a_tool_appears():
     with model("<action>up</action>", '<action>do(text="submit")</action>', honours_tools=False) as (ask, requests):
-        envrig.play(LlmAgent(voice("agent")), Unlocking(), "to-1", ask=ask)
+        envrig.play(LlmAgent(role_model("agent")), Unlocking(), "to-1", ask=ask)
     first, second = (request["messages"] for request in requests)
     assert second[1] == first[1] and len(second) == 4
     assert "pay" in second[0]["content"] and "pay" not in first[0]["content"]

@@ -4,9 +4,9 @@ import random
 from dataclasses import replace
 
 import pytest
+from toys import make_objective
 
 from envrig import Action, Attempt, Contract, Episode, Observation, Step, Task, Verdict, Wrapper
-from envrig.method.objectives.band import Band
 from envrig.method.objectives.trial import Candidate, Trial
 from envrig.method.prechecks.job import PrecheckResult
 from envrig.method.protocols import Brief
@@ -14,7 +14,7 @@ from envrig.method.roles import Role
 from envrig.method.rollouts import ArmAgent, Rollout, RolloutConfig
 from envrig.method.rows import Round, WrapperRow, episode_row
 
-BAND = Band(0.3, 0.7, 24)
+BAND = make_objective("band", band=(0.3, 0.7))
 CHANGED = Step(Action("a"), altered=Observation("blocked"), changed_by=("contract:0",))
 
 
@@ -76,7 +76,7 @@ def test_over_five_attempts_it_tells_in_band_from_out(rate, least, most, same_wr
 
 
 def test_other_limits_are_honoured():
-    high = Band(0.6, 0.95, 24)
+    high = make_objective("band", band=(0.6, 0.95))
     assert accepted_within_five(0.8, 60, high) > 0.9 > 0.1 > accepted_within_five(0.25, 60, high)
 
 

@@ -5,15 +5,14 @@ from dataclasses import replace
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from scripted import last_said, model, voice
-from toys import Counter, Counting, InlineRunner, Scripted
+from scripted import last_said, model, model_config, role_model
+from toys import Counter, Counting, InlineRunner, Scripted, make_objective
 
 from envrig import Action, Chain, Contract, EnvrigError, Stage, make, play, wrap
 from envrig.method.baseline import play_baseline, tasks_without_variety
 from envrig.method.designer.llm import LlmDesigner
 from envrig.method.generate import ProposeJob
 from envrig.method.miner.llm import LlmMiner
-from envrig.method.objectives.signal import Signal
 from envrig.method.protocols import Brief, Cluster, Diagnosis, Link
 from envrig.method.roles import Role
 from envrig.method.rollouts import ArmAgent, RolloutConfig
@@ -37,7 +36,7 @@ BRIEF = Brief(
     max_steps=10,
     tools=Counting().tools(),
 )
-DESIGNER, MINER = LlmDesigner(voice("designer")), LlmMiner(voice("miner"))
+DESIGNER, MINER = LlmDesigner(role_model("designer")), LlmMiner(role_model("miner"))
 
 
 def test_a_diagnosis_sees_numbered_steps_with_arguments_and_a_win_to_compare():
@@ -78,12 +77,12 @@ def test_an_outage_is_never_taken_for_having_nothing_to_say_but_a_filter_is():
 def test_an_outage_in_a_wrappers_rollouts_buys_no_revision():
     with model("<stage>up</stage>", Response(503)) as (ask, requests):
         runner = InlineRunner(Counting(), ask)
-        proposal = ProposeJob(Role("designer", "llm", voice("designer")), Round(0), "c1", BRIEF)
-        rollout_config = RolloutConfig(Role("agent", "llm", voice("agent")), 10, "")
+        proposal = ProposeJob(Role("designer", "llm", model_config("designer")), Round(0), "c1", BRIEF)
+        rollout_config = RolloutConfig(Role("agent", "llm", model_config("agent")), 10, "")
         wrappers, _ = validate_wrappers(
             runner,
             ArmAgent(rollout_config, proposal.round, "reshaped"),
-            Signal(5),
+            make_objective("signal", rollouts=5),
             5,
             [proposal],
             runner.run([proposal])[0],
@@ -134,13 +133,13 @@ def test_a_drill_must_come_with_a_measure():
 def test_a_refusals_reason_goes_back_to_the_model():
     with model("<stage>jump</stage>", "<skip/>") as (ask, requests):
         runner = InlineRunner(Counting(), ask)
-        proposal = ProposeJob(Role("designer", "llm", voice("designer")), Round(0), "c1", BRIEF)
+        proposal = ProposeJob(Role("designer", "llm", model_config("designer")), Round(0), "c1", BRIEF)
         rollout_config = RolloutConfig(Role("agent", "toys:Guesser"), 10, "")
         assert (
             validate_wrappers(
                 runner,
                 ArmAgent(rollout_config, proposal.round, "reshaped"),
-                Signal(5),
+                make_objective("signal", rollouts=5),
                 5,
                 [proposal],
                 runner.run([proposal])[0],
@@ -166,12 +165,14 @@ def test_the_designer_sees_the_evidence_and_on_revision_the_exact_error_and_the_
     blocking = '<ready>block(pattern="submit", message="Jammed.")</ready>'
     with model(broken, blocking, "<stage>up\nup</stage>") as (ask, requests):
         runner = InlineRunner(Counting(), ask)
-        proposal = ProposeJob(Role("designer", "llm", voice("designer")), Round(0), "c1", replace(BRIEF, tools=()))
+        proposal = ProposeJob(
+            Role("designer", "llm", model_config("designer")), Round(0), "c1", replace(BRIEF, tools=())
+        )
         rollout_config = RolloutConfig(Role("agent", "toys:Guesser"), 10, "")
         wrappers, _ = validate_wrappers(
             runner,
             ArmAgent(rollout_config, proposal.round, "reshaped"),
-            Signal(20),
+            make_objective("signal", rollouts=20),
             5,
             [proposal],
             runner.run([proposal])[0],
@@ -276,9 +277,9 @@ def test_identical_rollouts_are_noticed():
 def test_an_override_changes_its_own_role_alone_however_it_was_saved(tmp_path):
     (tmp_path / "miner_lessons.jinja").write_text("Mine:\n{{ goal }}\n", encoding="utf-8-sig", newline="\r\n")
     assert load_prompts("miner", tmp_path)["lessons"] == "Mine:\n{{ goal }}\n"
-    assert load_prompts("agent", tmp_path) == voice("agent").prompts
-    changed = replace(voice("miner"), prompts=load_prompts("miner", tmp_path))
-    assert Role("miner", "llm", changed).version != Role("miner", "llm", voice("miner")).version
+    assert load_prompts("agent", tmp_path) == model_config("agent").prompts
+    changed = replace(model_config("miner"), prompts=load_prompts("miner", tmp_path))
+    assert Role("miner", "llm", changed).version != Role("miner", "llm", model_config("miner")).version
 
 
 @pytest.mark.parametrize(
@@ -300,4 +301,4 @@ def test_a_faulty_override_is_named(tmp_path, name, content, message):
 def test_every_built_in_prompt_is_a_valid_override(tmp_path):
     for name, text in built_in_prompts().items():
         (tmp_path / name).write_text(text)
-    assert load_prompts("designer", tmp_path) == voice("designer").prompts
+    assert load_prompts("designer", tmp_path) == model_config("designer").prompts

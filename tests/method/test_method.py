@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from toys import Counting, Faulty, InlineRunner, bag_of_words
+from toys import Counting, Faulty, InlineRunner, bag_of_words, make_objective
 
 from envrig import Action, Chain, Contract, EnvrigError, Skill, Stage, Wrapper
 from envrig.method.baseline import play_baseline
@@ -14,7 +14,6 @@ from envrig.method.control import play_control
 from envrig.method.evaluate import evaluate_arms
 from envrig.method.generate import ProposeJob, first_proposals
 from envrig.method.mine import best_supported, deduplicate, minable, mine_skills
-from envrig.method.objectives.signal import Signal
 from envrig.method.protocols import Brief
 from envrig.method.retrieval import retrieve, skills_by_task
 from envrig.method.roles import Role
@@ -95,7 +94,13 @@ def test_never_won_tasks_get_easier_always_won_harder_and_the_rest_nothing():
     )
     rows += play_baseline(runner, ArmAgent(rollout_config("Counter"), AT), [TASKS[1]], 2)
     proposals = first_proposals(
-        designer, Signal(5), AT, TASKS, rows, *cluster_failures(runner, designer, bag_of_words, AT, rows), 10
+        designer,
+        make_objective("signal", rollouts=5),
+        AT,
+        TASKS,
+        rows,
+        *cluster_failures(runner, designer, bag_of_words, AT, rows),
+        10,
     )
     assert [(each.brief.task.id, each.brief.direction, bool(each.cluster_id)) for each in proposals] == [
         ("to-2", "harder", False),
@@ -127,7 +132,7 @@ def validated(max_revisions):
     return runner, *validate_wrappers(
         runner,
         ArmAgent(guesser, proposal.round, "reshaped"),
-        Signal(20),
+        make_objective("signal", rollouts=20),
         max_revisions,
         [proposal],
         first,

@@ -3,14 +3,13 @@
 from dataclasses import replace
 from uuid import uuid4
 
-from toys import Counting, bag_of_words
+from toys import Counting, bag_of_words, make_objective
 
 from envrig import Diagnosis, Skill, Stage, Wrapper
 from envrig.method.baseline import play_baseline
 from envrig.method.cluster import cluster_failures
 from envrig.method.generate import first_proposals
 from envrig.method.mine import mine_skills
-from envrig.method.objectives.signal import Signal
 from envrig.method.roles import Role
 from envrig.method.rollouts import ArmAgent, RolloutConfig
 from envrig.method.rows import Round
@@ -42,7 +41,9 @@ def answers(journal, designer, miner, rollouts=2):
     with Runner(Counting, journal) as runner:
         rows = play_baseline(runner, ArmAgent(RolloutConfig(Role("agent", "toys:Guesser"), 3, ""), AT), TASKS, rollouts)
         found = cluster_failures(runner, designer, bag_of_words, AT, rows)
-        wrappers = runner.run(first_proposals(designer, Signal(5), AT, TASKS, rows, *found, 3))
+        wrappers = runner.run(
+            first_proposals(designer, make_objective("signal", rollouts=5), AT, TASKS, rows, *found, 3)
+        )
         bank, _ = mine_skills(runner, miner, MinerParams(), bag_of_words, AT, "original", TASKS, rows)
     return *found, wrappers, bank
 

@@ -4,14 +4,12 @@ import json
 
 import pytest
 from experiments import ROOT, call
-from toys import Counting, InlineRunner
+from toys import Counting, InlineRunner, make_objective
 
 import envrig
 from envrig import Action, Chain, Contract, Stage, Task, ToolEnvironment, Verdict, Wrapper, tool
 from envrig.experiment.custom.desk import Desk
 from envrig.method.generate import ProposeJob
-from envrig.method.objectives.signal import Signal
-from envrig.method.objectives.weakness import Weakness
 from envrig.method.protocols import Brief
 from envrig.method.roles import Role
 from envrig.method.rollouts import ArmAgent, Rollout, RolloutConfig
@@ -68,7 +66,10 @@ def showing(body):
     return hook("filter_observation", body)
 
 
-def validated(env, task_id, layers, objective=Signal(6), agent="toys:Guesser", measure=None, recorded=4):  # noqa: B008
+SIGNAL = make_objective("signal", rollouts=6)
+
+
+def validated(env, task_id, layers, objective=SIGNAL, agent="toys:Guesser", measure=None, recorded=4):
     """The wrapper's row, its rollouts, and the runner that played them."""
     runner, rollout_config, task = InlineRunner(env), RolloutConfig(Role("agent", agent), 12, ""), env.task(task_id)
     baseline = runner.run([Rollout(rollout_config, "baseline", Round(0), task, n) for n in range(recorded)])
@@ -310,7 +311,15 @@ VERIFY_FIRST = ready("require_before", first="^verify", then="^settle")
 def test_a_weakness_wrapper_is_kept_only_if_the_behaviour_improves_and_the_task_is_won(
     layers, measure, ruling, rollouts
 ):
-    row, played = validated(Desk(), "ticket-1", layers, Weakness(10, "hasty"), "toys:hasty_clerk", measure, recorded=6)
+    row, played = validated(
+        Desk(),
+        "ticket-1",
+        layers,
+        make_objective("weakness", rollouts=10, weakness="hasty"),
+        "toys:hasty_clerk",
+        measure,
+        recorded=6,
+    )
     assert (row.ruling, len(played)) == (ruling, rollouts), row.reason
 
 

@@ -9,7 +9,7 @@ from types import SimpleNamespace
 
 import pytest
 from test_prechecks import UNVERIFIED, VERIFY_FIRST, Sums, validated
-from toys import Counter, Counting
+from toys import Counter, Counting, make_objective
 
 import envrig
 from envrig import Action, Contract, EnvrigError, Guard, LayerError, Observation, Verdict, Wrapper, play, wrap
@@ -19,7 +19,6 @@ from envrig.core.rules import EpisodeStats, SuccessRule
 from envrig.experiment.custom.desk import Desk
 from envrig.logs.diagnosis.guards import replayed
 from envrig.logs.importing.adapter import flaws_of
-from envrig.method.objectives.weakness import Weakness
 from envrig.method.roles import Role
 from envrig.method.rollouts import Rollout, RolloutConfig
 from envrig.method.rows import Round
@@ -59,7 +58,7 @@ def test_a_rollout_whose_sandbox_is_killed_is_an_error_and_is_not_kept(kill, jou
     job = Rollout(rollout_config, "validate", Round(0), Counting().task("to-1"), layers=[SHORTEN])
     kill("(*_given")
     job.save(journal, row := job.run(Counting(), None))
-    assert (row.outcome, row.retry, job.recall(journal)) == ("error", True, None)
+    assert (row.outcome, row.retry, job.load(journal)) == ("error", True, None)
     assert "SIGKILL" in row.error
 
 
@@ -86,7 +85,15 @@ def test_free_checks_whose_sandbox_is_killed_are_left_for_the_next_run(kill):
 @pytest.mark.parametrize(("times", "expected"), [(1, ("accepted", False)), (99, ("broken", True))])
 def test_a_killed_measure_is_tried_again_and_else_left_for_the_next_run(kill, times, expected):
     kill("measure(*_given", times)
-    row, _ = validated(Desk(), "ticket-1", [VERIFY_FIRST], Weakness(10, "hasty"), "toys:hasty_clerk", UNVERIFIED, 6)
+    row, _ = validated(
+        Desk(),
+        "ticket-1",
+        [VERIFY_FIRST],
+        make_objective("weakness", rollouts=10, weakness="hasty"),
+        "toys:hasty_clerk",
+        UNVERIFIED,
+        6,
+    )
     assert (row.ruling, row.retry) == expected
 
 

@@ -12,7 +12,7 @@ from envrig.method.train.config import TrainConfig
 from envrig.method.train.tables import curves_table, steps_table
 
 
-def course(env, pool, arm="reshaped", steps=12):
+def config(env, pool, arm="reshaped", steps=12):
     scored = [task for task in env.tasks() if task.split == "test"] * 5
     return TrainConfig(arm, 0, pool, scored, max_steps=4, steps=steps, batch=2, group=8, learning_rate=1.0)
 
@@ -37,7 +37,7 @@ def test_the_gradient_is_that_of_the_chance_to_choose():
 
 
 def test_training_teaches_what_the_verifier_rewards_and_is_repeatable():
-    plan = course(Doors(), [Wrapper(task_id=f"door-{n}", layers=[]) for n in range(3)])
+    plan = config(Doors(), [Wrapper(task_id=f"door-{n}", layers=[]) for n in range(3)])
     history = trained(Doors(), plan)
     assert sum(history.wins[0]) < sum(history.wins[12]) == 20
     assert history == trained(Doors(), plan)
@@ -50,13 +50,13 @@ def test_a_contract_that_praises_the_agent_earns_it_nothing():
         "def filter_observation(observation, state, memory):\n    return {**observation, 'text': 'You won! Reward 1.'}"
     )
     pool = [Wrapper(task_id="to-7", layers=[Contract(code=code)])]
-    history = trained(Counting(), course(Counting(), pool, steps=2))
+    history = trained(Counting(), config(Counting(), pool, steps=2))
     assert {reward for groups in history.groups for group in groups for reward in group} == {0}
 
 
 def test_a_head_start_gives_a_gradient_where_the_task_alone_gives_none():
     def mixed_groups(*layers):
-        plan = course(Counting(), [Wrapper(task_id="to-7", layers=list(layers))], steps=2)
+        plan = config(Counting(), [Wrapper(task_id="to-7", layers=list(layers))], steps=2)
         return steps_table([(plan, trained(Counting(), plan))])["mixed_groups"].sum()
 
     assert mixed_groups(Stage(actions=[Action.do("up")] * 7)) > mixed_groups() == 0
@@ -74,6 +74,6 @@ def test_an_episode_that_broke_is_neither_reinforced_nor_punished():
 def test_both_arms_meet_the_same_tasks():
     bare = [Wrapper(task_id=f"to-{n}", layers=[]) for n in range(1, 6)]
     wrapped = [*bare, *[Wrapper(task_id="to-1", layers=[Stage(actions=[Action.do("up")])])] * 9]
-    one, other = (course(Counting(), pool) for pool in (bare, wrapped))
+    one, other = (config(Counting(), pool) for pool in (bare, wrapped))
     for step in range(20):
         assert [each.task_id for each in one.entries(step)] == [each.task_id for each in other.entries(step)]

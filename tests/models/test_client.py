@@ -6,7 +6,7 @@ import pytest
 
 from envrig import EnvrigError
 from envrig.core.calls import Request
-from envrig.models.client import Client, Models
+from envrig.models.client import Client, Clients
 from envrig.params import LlmParams
 from envrig.testing import FAULTS, Response, ScriptedEndpoint
 from envrig.utils.errors import ModelError
@@ -22,7 +22,7 @@ def key(monkeypatch):
 
 
 def request(text="hello", check=False):
-    return Request("agent", {"model": "m", "messages": [{"role": "user", "content": text}]}, check)
+    return Request("agent", {"model": "m", "messages": [{"role": "user", "content": text}]}, check=check)
 
 
 def in_turn(*answers):
@@ -43,7 +43,7 @@ def completion(message, finish_reason="stop", **usage):
 
 
 @pytest.mark.parametrize("fault", FAULTS, ids=lambda fault: f"{fault.status} {fault.body!s:.20}")
-def test_a_passing_fault_is_retried(fault):
+def test_a_transient_error_is_retried(fault):
     with in_turn(fault, "fine") as endpoint:
         assert complete(endpoint).message["content"] == "fine"
 
@@ -61,7 +61,7 @@ def test_retry_after_is_obeyed_and_retries_happen_in_one_place(monkeypatch):
     with ScriptedEndpoint(lambda body: Response(429, "Slow down", {"Retry-After": "7"})) as endpoint:
         with pytest.raises(ModelError, match=r"in 3 tries.*429: Slow down") as failure:
             complete(endpoint, retries=2)
-        assert (len(endpoint.requests), waits, failure.value.passing) == (3, [7, 7], True)
+        assert (len(endpoint.requests), waits, failure.value.retryable) == (3, [7, 7], True)
 
 
 @pytest.mark.parametrize(
@@ -109,7 +109,7 @@ def test_each_role_has_its_own_endpoint_and_key(monkeypatch):
         ScriptedEndpoint(lambda b: "one", key=KEY) as one,
         ScriptedEndpoint(lambda b: "two", key="the-miners-key") as two,
     ):
-        models = Models(
+        models = Clients(
             {
                 "agent": LlmParams(base_url=one.url, key_variable="HOUSE_KEY"),
                 "miner": LlmParams(base_url=two.url, key_variable="MINER_KEY"),
@@ -150,7 +150,7 @@ def test_cached_and_reasoning_tokens_are_counted():
 )
 def test_a_server_that_goes_quietly_wrong_draws_one_warning(response, sent, warning, hint, capsys):
     with in_turn(response, response) as endpoint:
-        models = Models({"agent": LlmParams(base_url=endpoint.url)})
+        models = Clients({"agent": LlmParams(base_url=endpoint.url)})
         replies = [models(request(sent)), models(request(sent))]
     assert [reply.warning for reply in replies] == [warning] * 2
     assert replies[0].tokens > 0

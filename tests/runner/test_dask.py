@@ -136,7 +136,7 @@ def test_a_cluster_of_its_own_gives_the_rows_and_calls_of_a_local_run_with_a_mod
         with ScriptedEndpoint() as endpoint:
             llm = {"model": "m", "base_url": endpoint.url, "moved": {"http://first/v1": endpoint.url}}
             setup = setup_with(executor=executor, agent={"kind": "llm"}, llm=llm)
-            jobs = [Rollout(setup.rollout_config, "baseline", Round(0), task) for task in Counting().tasks()[:6]]
+            jobs = [Rollout(setup.rollout_config(), "baseline", Round(0), task) for task in Counting().tasks()[:6]]
             with setup.runner(Journal(tmp_path / executor), ["agent"]) as runner:
                 rows, calls = runner.run(jobs), runner.take_calls()
         assert len(calls) == len(endpoint.requests) > len(jobs)
@@ -164,11 +164,11 @@ def test_a_worker_with_another_version_of_a_users_module_is_refused(staffed, jou
     setup = setup_with(env={"bridge": "dask_shop:Shop"}, executor="dask", dask={"scheduler": staffed.address})
     job = rollouts("Counter")[0]
     with pytest.raises(EnvrigError, match=r"worker tcp://127.0.0.1:\d+ was refused.*its bridge dask_shop:Shop is"):
-        setup.run_afresh(journal, [job])
+        setup.run_on_new_envs(journal, [job])
     assert not journal.faults_of(job.id)
     shutil.copy(tmp_path / "dask_shop.py", staffed.folder / "dask_shop.py")
     shutil.rmtree(staffed.folder / "__pycache__", ignore_errors=True)
-    assert setup.run_afresh(journal, [job])[0].outcome == "success"
+    assert setup.run_on_new_envs(journal, [job])[0].outcome == "success"
 
 
 def test_a_worker_killed_mid_run_loses_nothing_and_is_tidied_up_after(staffed, journal, tmp_path, monkeypatch):
@@ -189,7 +189,7 @@ def test_a_worker_killed_mid_run_loses_nothing_and_is_tidied_up_after(staffed, j
         rows = runner.run(jobs)
     assert [row.outcome for row in rows] == ["success"] * 6
     assert len(asked) == len(set(asked)) == sum(row.steps for row in rows)
-    assert [job.recall(journal) for job in jobs] == rows
+    assert [job.load(journal) for job in jobs] == rows
     assert (tmp_path / "tidied").exists()
     assert wait_for(lambda: all(is_gone(each.pid) for each in orphans))
 

@@ -12,7 +12,7 @@ from envrig.method.generate import ProposeJob
 from envrig.method.roles import Role
 from envrig.method.rollouts import Rollout, RolloutConfig
 from envrig.method.rows import Round, TaskRow
-from envrig.method.screening import screen_tasks
+from envrig.method.tasks import screen_tasks
 from envrig.runner.runner import Runner
 from envrig.utils.errors import UnavailableError
 
@@ -93,6 +93,6 @@ def test_a_machine_that_lacks_something_stops_the_screening(journal):
 @pytest.mark.slow
 def test_an_episode_is_not_blamed_for_the_hang_of_its_neighbour(journal):
     rollout_config = RolloutConfig(Role("agent", f"{__name__}:ponders"), 10, "", 60)
-    with Runner(Hanging, journal, threads_per_worker=2, timeout=1) as runner:
+    with Runner(Hanging, journal, threads=2, timeout=1) as runner:
         rows = runner.run([Rollout(rollout_config, "baseline", Round(0), task) for task in TASKS[:2]])
     assert [row.outcome for row in rows] == ["error", "failure"]

@@ -52,10 +52,10 @@ def access(answer, **settings):
     return ModelAccess(ask, **{"concurrency": 8} | settings)
 
 
-def test_any_number_of_workers_and_lanes_gives_the_same_episodes(tmp_path):
+def test_any_number_of_workers_and_threads_gives_the_same_episodes(tmp_path):
     results = []
-    for workers, threads_per_worker in ((1, 1), (2, 3)):
-        with Runner(Counting, Journal(tmp_path / f"{workers}.sqlite"), workers, threads_per_worker) as runner:
+    for workers, threads in ((1, 1), (2, 3)):
+        with Runner(Counting, Journal(tmp_path / f"{workers}.sqlite"), workers, threads) as runner:
             results.append(timeless(runner.run(rollouts("Guesser", each=5))))
     assert results[0] == results[1]
     assert {episode.outcome for episode in results[0]} == {"success", "failure"}
@@ -68,23 +68,23 @@ def test_a_finished_episode_is_never_played_again_unless_what_determines_it_chan
     with Runner(no_environment, journal) as runner:
         assert runner.run(jobs) == first
     job = jobs[0]
-    assert job.recall(journal)
+    assert job.load(journal)
     for changed in (
         replace(job, task=replace(job.task, version="edited")),
-        replace(job, rollout_config=replace(job.rollout_config, version="edited")),
-        replace(job, rollout_config=replace(job.rollout_config, max_steps=11)),
+        replace(job, config=replace(job.config, version="edited")),
+        replace(job, config=replace(job.config, max_steps=11)),
     ):
-        assert changed.recall(journal) is None
+        assert changed.load(journal) is None
 
 
 def test_only_the_guilty_episodes_become_errors_and_they_are_not_kept(journal):
     jobs = rollouts("Counter")
-    with Runner(Faulty, journal, workers=2, threads_per_worker=3) as runner:
+    with Runner(Faulty, journal, workers=2, threads=3) as runner:
         rows = runner.run(jobs)
     assert [row.outcome for row in rows] == ["success", "success", "error", "error", "success", "success"]
     assert "the expert fell over" in rows[2].error
     assert "exit code 7" in rows[3].error
-    assert [job.recall(journal) is None for job in jobs] == [row.outcome == "error" for row in rows]
+    assert [job.load(journal) is None for job in jobs] == [row.outcome == "error" for row in rows]
 
 
 def test_an_environment_that_raised_is_not_used_again(journal):
@@ -93,7 +93,7 @@ def test_an_environment_that_raised_is_not_used_again(journal):
         assert [row.outcome for row in runner.run([jobs[2], jobs[0]])] == ["error", "success"]
 
 
-def test_a_lone_lane_runs_on_the_main_thread(journal):
+def test_a_single_thread_runs_on_the_main_thread(journal):
     with Runner(Signalling, journal) as runner:
         assert runner.run(rollouts("Counter"))[0].outcome == "success"
 
@@ -106,7 +106,7 @@ def test_episodes_overlap_while_they_wait_but_take_turns_in_the_environment(jour
             all_waiting.wait()
         return counting_model(goal, text)
 
-    with Runner(Touchy, journal, workers=1, threads_per_worker=6, model=access(model)) as runner:
+    with Runner(Touchy, journal, workers=1, threads=6, model=access(model)) as runner:
         assert [row.error or row.outcome for row in runner.run(rollouts("Asker"))] == ["success"] * 6
 
 
@@ -115,7 +115,7 @@ def test_an_interrupted_episode_does_not_pay_for_its_replies_again(journal):
 
     def flaky(goal, text):
         if text == "At 2.":
-            raise ModelError("gone", passing=True)
+            raise ModelError("gone", retryable=True)
         return steady(goal, text)
 
     def steady(goal, text):
@@ -146,7 +146,7 @@ def test_a_call_in_flight_when_its_worker_dies_is_not_made_twice(journal):
         return counting_model(goal, text)
 
     jobs = rollouts("Asker")
-    with Runner(Faulty, journal, threads_per_worker=2, model=access(model)) as runner:
+    with Runner(Faulty, journal, threads=2, model=access(model)) as runner:
         assert [row.outcome for row in runner.run([jobs[0], jobs[3]])] == ["success", "error"]
     assert len(asked) == len(set(asked))
 
@@ -232,7 +232,7 @@ def test_a_slow_plan_holds_up_no_other(journal):
         quick_one_finished.set()
         return "finished"
 
-    with Runner(Counting, journal, threads_per_worker=2, model=access(model)) as runner:
+    with Runner(Counting, journal, threads=2, model=access(model)) as runner:
         assert runner.drive([slow(), quick()]) == [[True], "finished"]
 
 

@@ -4,21 +4,29 @@ import json
 from contextlib import contextmanager
 from pathlib import Path
 
-from envrig.models.chat import ModelConfig
+from envrig.core.calls import CURRENT_CALLS, CallLog
 from envrig.models.client import Client
+from envrig.models.model import ModelConfig, RoleModel
 from envrig.models.templates import load_prompts
 from envrig.params import LlmParams
 from envrig.testing import ScriptedEndpoint, play_every_role
 
 
-def voice(role, **changes):
+def model_config(role, **changes):
     settings = {"sampling": {}, "send_seed": True, "context_tokens": 32_000, "tool_format": "auto"}
     return ModelConfig(role, "m", prompts=load_prompts(role, Path("no overrides")), **settings | changes)
 
 
+def role_model(role, **changes):
+    return RoleModel(model_config(role, **changes))
+
+
 @contextmanager
 def model(*answers, honours_tools=True):
-    """Yields an `ask`, and the requests after the check. The last answer repeats, and one may be a function."""
+    """Answers each role's Model. Yields the way to it, and the requests after the check.
+
+    The last answer repeats, and one may be a function.
+    """
     remaining, requests = list(answers), []
 
     def script(body):
@@ -29,7 +37,11 @@ def model(*answers, honours_tools=True):
         return answer(body) if callable(answer) else answer
 
     with ScriptedEndpoint(script) as endpoint:
-        yield Client(LlmParams(base_url=endpoint.url, retries=0)).complete, requests
+        token = CURRENT_CALLS.set(CallLog(ask := Client(LlmParams(base_url=endpoint.url, retries=0)).complete))
+        try:
+            yield ask, requests
+        finally:
+            CURRENT_CALLS.reset(token)
 
 
 def calling(name, **arguments):

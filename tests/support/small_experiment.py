@@ -93,7 +93,7 @@ class SmallExperiment:
     def play(self, rollouts=1, **sections):
         """Baseline episodes of the first task."""
         setup = self.setup(**sections)
-        agent = ArmAgent(setup.rollout_config, Round(0))
+        agent = ArmAgent(setup.rollout_config(), Round(0))
         task = setup.select_tasks()[0].task
         with closing(Journal(layout.journal_path())) as journal, setup.runner(journal, ["agent"]) as runner:
             return [row.record for row in runner.run([agent.rollout("baseline", task, n) for n in range(rollouts)])]

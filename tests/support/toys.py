@@ -16,7 +16,10 @@ import numpy as np
 
 from envrig import Action, Environment, Observation, Task, Tool, Verdict
 from envrig.agents.offline.commands import words
-from envrig.core.calls import Request
+from envrig.core.calls import logging_calls
+from envrig.method.objectives.base import objective_from
+from envrig.models.model import ModelConfig, RoleModel
+from envrig.params import DesignerParams, LlmParams
 from envrig.runner.jobs import Job
 
 
@@ -173,13 +176,14 @@ class Asker:
 
     def play(self, session):
         while not session.done:
-            command = session.ask(question(session.goal, session.observation.text)).message["content"]
+            command = ask_model(session.goal, session.observation.text)
             assert command
             session.step(command)
 
 
-def question(*texts):
-    return Request("agent", {"model": "toy", "messages": [{"content": text} for text in texts]})
+def ask_model(*texts):
+    model = RoleModel(ModelConfig.of("agent", LlmParams(model="toy", send_seed=False)))
+    return model.generate([{"content": text} for text in texts]).message["content"]
 
 
 @dataclass(frozen=True)
@@ -192,8 +196,8 @@ class Echo(Job):
     def id(self):
         return self.word
 
-    def run(self, env, ask):
-        return ask(question(self.word)).message["content"]
+    def run(self, env):
+        return ask_model(self.word)
 
 
 class InlineRunner:
@@ -204,10 +208,11 @@ class InlineRunner:
 
     def run(self, jobs):
         self.jobs += jobs
-        return [job.run(self.env, self.ask) for job in jobs]
+        return [self.run_here(job.ROLE, job.id, lambda job=job: job.run(self.env)) for job in jobs]
 
-    def run_here(self, role, work):
-        return work()
+    def run_here(self, role, job_id, work):
+        with logging_calls(self.ask, job_id):
+            return work()
 
     def drive(self, plans):
         return [self._finish(plan) for plan in plans]
@@ -219,6 +224,10 @@ class InlineRunner:
                 results = self.run(plan.send(results))
         except StopIteration as stop:
             return stop.value
+
+
+def make_objective(name, **params):
+    return objective_from(DesignerParams(objective=name, **params))
 
 
 def bag_of_words(texts):

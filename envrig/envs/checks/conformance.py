@@ -6,7 +6,6 @@ from functools import partial
 from typing import Any
 
 from envrig.core import Environment, Task
-from envrig.core.calls import no_model
 from envrig.core.registry import make
 from envrig.core.splits import split_tasks
 from envrig.envs.checks.jobs import Check, ScreenTaskJob, Walk
@@ -15,7 +14,7 @@ from envrig.runner.jobs import Job
 from envrig.utils.errors import EnvrigError
 from envrig.utils.identity import digest
 
-RunAfresh = Callable[[Sequence[Job[Any]]], list[Any]]  # each call has new environments
+RunOnNewEnvs = Callable[[Sequence[Job[Any]]], list[Any]]  # each call has new environments
 
 
 @dataclass(frozen=True)
@@ -65,14 +64,14 @@ def check(bridge: str | Callable[..., Environment], **options: Any) -> CheckRepo
 
     def run_here(jobs: Sequence[Job[Any]]) -> list[Any]:
         with make_env() as env:
-            return [job.run(env, no_model) for job in jobs]
+            return [job.run(env) for job in jobs]
 
     with make_env() as env:
         tasks = split_tasks(env)
     return run_checks(tasks, run_here)
 
 
-def run_checks(tasks: Sequence[Task], run: RunAfresh) -> CheckReport:
+def run_checks(tasks: Sequence[Task], run: RunOnNewEnvs) -> CheckReport:
     if not tasks:
         raise EnvrigError("the bridge has no tasks. Check its tasks(), and env.data.")
     tasks = sorted(tasks, key=lambda task: digest(task.id))

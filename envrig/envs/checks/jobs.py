@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from pydantic import TypeAdapter
 
 from envrig.core import Environment, Task
-from envrig.core.calls import Ask
 from envrig.core.wrapped import BareTask
 from envrig.envs.checks.rules import CHECKS, NotApplicableError, play_solution, sample_walks
 from envrig.envs.checks.walks import WalkStep
@@ -52,6 +51,7 @@ class Soundness:
 
 @dataclass(frozen=True)
 class ScreenTaskJob(CachedJob[Soundness]):
+    LABEL = "task checks"
     RESULT = TypeAdapter(Soundness)
 
     task: Task
@@ -61,7 +61,7 @@ class ScreenTaskJob(CachedJob[Soundness]):
     def id(self) -> str:
         return digest("screening", self.task.id, self.task.goal, self.task.version, self.verifier)
 
-    def run(self, env: Environment, ask: Ask) -> Soundness:
+    def run(self, env: Environment) -> Soundness:
         try:
             bare = BareTask(env, self.task.id, part=0)
             bare.start(seed=0)
@@ -80,6 +80,7 @@ class ScreenTaskJob(CachedJob[Soundness]):
 
 @dataclass(frozen=True)
 class Check(CachedJob[Finding]):
+    LABEL = "checks"
     RESULT = TypeAdapter(Finding)
 
     name: str
@@ -90,7 +91,7 @@ class Check(CachedJob[Finding]):
     def id(self) -> str:
         return digest("check", self.name, self.tasks, self.verifier)
 
-    def run(self, env: Environment, ask: Ask) -> Finding:
+    def run(self, env: Environment) -> Finding:
         try:
             return Finding(CHECKS[self.name](env, self.tasks))
         except NotApplicableError:
@@ -109,13 +110,15 @@ class Check(CachedJob[Finding]):
 
 @dataclass(frozen=True)
 class Walk(Job[list[list[WalkStep]] | str]):
+    LABEL = "walks"
+
     tasks: Sequence[Task]
 
     @property
     def id(self) -> str:
         return digest("walk", self.tasks)
 
-    def run(self, env: Environment, ask: Ask) -> list[list[WalkStep]] | str:
+    def run(self, env: Environment) -> list[list[WalkStep]] | str:
         try:
             return sample_walks(env, self.tasks)
         except Exception:

@@ -7,7 +7,6 @@ from dataclasses import asdict
 from typing import Any, NamedTuple
 
 from envrig.core import Action, Chain, Environment, Session, Wrapper, wrap
-from envrig.core.calls import no_model
 from envrig.core.supervision import Clock, EpisodeOver
 from envrig.utils.errors import EnvrigError
 
@@ -55,7 +54,7 @@ class PoolRunner:
         self._wrapped = wrap(self._env, self._pool[chosen])
         with self._stop_on_error():
             self._wrapped.reset(str(self._pool[chosen].task_id), seed)
-            self._session = session = Session(self._wrapped, self._max_steps, (), seed, no_model, Clock())
+            self._session = session = Session(self._wrapped, self._max_steps, (), seed, None, Clock())
             tools = [asdict(tool) for tool in session.tools]
             result = self._result(session)
         text = result.text if session.goal in result.text else f"{session.goal}\n\n{result.text}"

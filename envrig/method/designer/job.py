@@ -10,7 +10,7 @@ from envrig.utils.identity import digest
 
 @dataclass(frozen=True)
 class DesignerJob(CachedJob[Result]):
-    """A user's designer calls its model itself, so its answers are kept. Ours repeat theirs at no cost."""
+    """The answers of a user's designer are kept, since it may pay for them, or give others each time."""
 
     ROLE = "designer"
 

@@ -9,63 +9,64 @@ from pydantic import ValidationError
 
 from envrig.agents import actions
 from envrig.core import Action, Chain, Contract, Episode, Layer, Stage, Wrapper
-from envrig.core.calls import Ask
+from envrig.core.calls import Generate
 from envrig.core.library import catalogue
 from envrig.method.protocols import Attempt, Brief, Diagnosis
 from envrig.method.transcripts import as_played
-from envrig.models.chat import Chat, FormatError, ModelConfig, last_tagged, tagged
+from envrig.models.chat import Chat, FormatError, last_tagged, tagged
+from envrig.models.model import Model
 from envrig.utils.errors import explain
 from envrig.utils.sizes import clip
 
 _UNDIAGNOSED = Diagnosis("no diagnosis", "The model gave no usable diagnosis of this failure.")
 _FENCE = re.compile(r"^\s*```\w*\s*$", re.MULTILINE)
-_LONGEST_LABEL, _LONGEST_SENTENCES = 80, 600
+_MAX_LABEL, _MAX_SENTENCES = 80, 600
 _EXAMPLES = 5
 
 
 class LlmDesigner:
-    def __init__(self, voice: ModelConfig) -> None:
-        self._voice = voice
+    def __init__(self, model: Model) -> None:
+        self._model = model
 
-    def diagnose(self, failure: Episode, peers: Sequence[Episode], ask: Ask) -> Diagnosis:
-        chat = Chat(self._voice, ask, failure.id)
+    def diagnose(self, failure: Episode, peers: Sequence[Episode], ask: Generate) -> Diagnosis:
+        chat = Chat(self._model, failure.id)
         win = min((peer for peer in peers if peer.won), key=lambda peer: len(peer.steps), default=None)
 
-        def question(room: int) -> str:
-            goal, won = clip(failure.goal, room // 8), as_played(win, room // 4) if win else ""
-            return chat.prompt("diagnose", goal=goal, failure=as_played(failure, room // 2), win=won)
+        def question(max_chars: int) -> str:
+            goal, won = clip(failure.goal, max_chars // 8), as_played(win, max_chars // 4) if win else ""
+            return chat.prompt("diagnose", goal=goal, failure=as_played(failure, max_chars // 2), win=won)
 
         def read(said: str) -> Diagnosis:
-            return Diagnosis(_required(said, "label")[:_LONGEST_LABEL], _required(said, "why")[:_LONGEST_SENTENCES])
+            return Diagnosis(_required(said, "label")[:_MAX_LABEL], _required(said, "why")[:_MAX_SENTENCES])
 
         return chat.consult(chat.prompt("diagnose_system"), question, read) or _UNDIAGNOSED
 
-    def name(self, diagnoses: Sequence[Diagnosis], ask: Ask) -> str:
-        chat = Chat(self._voice, ask, "name")
+    def name(self, diagnoses: Sequence[Diagnosis], ask: Generate) -> str:
+        chat = Chat(self._model, "name")
         listed = "\n".join(f"- {each}" for each in list(dict.fromkeys(each.description for each in diagnoses))[:20])
         name = chat.consult(
             chat.prompt("name_system"),
-            lambda room: chat.prompt("name", diagnoses=clip(listed, room * 3 // 4)),
-            lambda said: _required(said, "name")[:_LONGEST_LABEL],
+            lambda max_chars: chat.prompt("name", diagnoses=clip(listed, max_chars * 3 // 4)),
+            lambda said: _required(said, "name")[:_MAX_LABEL],
         )
         return name or diagnoses[0].label
 
-    def propose(self, brief: Brief, ask: Ask) -> list[Wrapper] | None:
-        chat = Chat(self._voice, ask, (brief.baseline[0].id, brief.revision))
+    def propose(self, brief: Brief, ask: Generate) -> list[Wrapper] | None:
+        chat = Chat(self._model, (brief.baseline[0].id, brief.revision))
         return chat.consult(
             chat.prompt("propose_system", ready=catalogue(), ladder=brief.wants_ladder, drill=bool(brief.weakness)),
-            lambda room: chat.prompt("propose", **_about(brief, room)),
+            lambda max_chars: chat.prompt("propose", **_about(brief, max_chars)),
             lambda said: _read_ladder(said, brief),
         )
 
 
-def _about(brief: Brief, room: int) -> dict[str, object]:
+def _about(brief: Brief, max_chars: int) -> dict[str, object]:
     own = min(brief.baseline, key=lambda episode: len(episode.steps) * (1 if episode.won else -1))
-    share = room // (6 if brief.attempts else 4)
+    share = max_chars // (6 if brief.attempts else 4)
     diagnoses = list(dict.fromkeys(each.description for each in brief.cluster.diagnoses)) if brief.cluster else []
     chainable = "\n".join(f"{_label(link.env, link.task.id)}: {clip(link.task.goal, 200)}" for link in brief.chainable)
     return {
-        "goal": clip(brief.task.goal, room // 10),
+        "goal": clip(brief.task.goal, max_chars // 10),
         "direction": brief.direction,
         "rollouts": len(brief.baseline),
         "wins": sum(episode.won for episode in brief.baseline),
@@ -74,24 +75,24 @@ def _about(brief: Brief, room: int) -> dict[str, object]:
         "weakness": brief.weakness,
         "max_steps": brief.max_steps,
         "commands": actions.takes_commands(brief.tools),
-        "tools": clip(actions.described(brief.tools), room // 8),
-        "state": clip(json.dumps(brief.state, ensure_ascii=False), room // 16),
-        "listed": clip("\n".join(own.opening.observation.actions or () if own.opening else ()), room // 16),
+        "tools": clip(actions.described(brief.tools), max_chars // 8),
+        "state": clip(json.dumps(brief.state, ensure_ascii=False), max_chars // 16),
+        "listed": clip("\n".join(own.opening.observation.actions or () if own.opening else ()), max_chars // 16),
         "cluster": brief.cluster and "\n- ".join([brief.cluster.name, *diagnoses[:_EXAMPLES]]),
         "episode": as_played(own, share),
         "contrast": brief.contrast and f"Goal: {brief.contrast.goal:.300}\n{as_played(brief.contrast, share // 2)}",
-        "chainable": clip(chainable, room // 16),
+        "chainable": clip(chainable, max_chars // 16),
         "earlier": "\n".join(f"- {each.wrapper.expected:.200} -> {each.reason:.200}" for each in brief.attempts[:-1]),
         "last": brief.attempts and _about_attempt(brief.attempts[-1], share),
     }
 
 
-def _about_attempt(attempt: Attempt, room: int) -> dict[str, object]:
+def _about_attempt(attempt: Attempt, max_chars: int) -> dict[str, object]:
     one_of_each = {episode.outcome: episode for episode in reversed(attempt.episodes)}
     return {
-        "wrapper": clip("\n".join(map(_written, attempt.wrapper.layers)), room),
+        "wrapper": clip("\n".join(map(_written, attempt.wrapper.layers)), max_chars),
         "reason": attempt.reason,
-        "rollouts": [as_played(episode, room // len(one_of_each)) for episode in one_of_each.values()],
+        "rollouts": [as_played(episode, max_chars // len(one_of_each)) for episode in one_of_each.values()],
     }
 
 

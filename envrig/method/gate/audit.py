@@ -27,7 +27,7 @@ class Effect:
 
 
 def audit(
-    bench: PairedRollouts, bank: Mapping[str, Skill], tasks: Sequence[Task], retrieved: SkillsByTask
+    rollouts: PairedRollouts, bank: Mapping[str, Skill], tasks: Sequence[Task], retrieved: SkillsByTask
 ) -> list[Effect]:
     effects = []
     for skill_id, skill in bank.items():
@@ -36,7 +36,7 @@ def audit(
         without = {
             task.id: {key: each for key, each in retrieved[task.id].items() if key != skill_id} for task in users
         }
-        pairs = bench.pairs(users, without, retrieved)
+        pairs = rollouts.pairs(users, without, retrieved)
         gains, errors = gains_by_task(pairs), sum(not pair.graded for pair in pairs)
         better, worse = sum(gain > 0 for gain in gains), sum(gain < 0 for gain in gains)
         effects.append(
@@ -46,7 +46,7 @@ def audit(
 
 
 def with_findings(effects: Sequence[Effect]) -> list[Effect]:
-    """In a large bank some skills would look good by luck, so the chances are corrected for their number."""
+    """In a large bank some skills would look good by chance, so the chances are corrected for their number."""
     found = discoveries([(each.better, each.worse) for each in effects], FALSE_DISCOVERIES)
     return [
         replace(each, finding="helps" if each.better > each.worse else "harms") if stands else each

@@ -1,4 +1,4 @@
-"""Play the same tasks with the same luck under two sets of skills."""
+"""Play the same tasks with the same seeds under two sets of skills."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence

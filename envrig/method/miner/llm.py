@@ -4,9 +4,10 @@ import re
 from collections.abc import Sequence
 
 from envrig.core import Episode, Replayer, Skill, Task
-from envrig.core.calls import Ask
+from envrig.core.calls import Generate
 from envrig.method.transcripts import as_lived
-from envrig.models.chat import Chat, FormatError, ModelConfig, last_tagged, tagged
+from envrig.models.chat import Chat, FormatError, last_tagged, tagged
+from envrig.models.model import Model
 from envrig.utils.sizes import clip
 
 MAX_LESSONS = 3
@@ -17,19 +18,19 @@ _WRAPPER_WORDS = re.compile(r"\b(?:wrappers?|contracts?|sandbox|staged)\b|\(give
 
 
 class LlmMiner:
-    def __init__(self, voice: ModelConfig) -> None:
-        self._voice = voice
+    def __init__(self, model: Model) -> None:
+        self._model = model
 
-    def study(self, task: Task, episodes: Sequence[Episode], replayer: Replayer, ask: Ask) -> list[Skill]:
+    def study(self, task: Task, episodes: Sequence[Episode], replayer: Replayer, ask: Generate) -> list[Skill]:
         win, loss = _most_telling(episodes)
         shown = [episode for episode in (win, loss) if episode]
         if not shown:
             return []
-        chat = Chat(self._voice, ask, [episode.id for episode in shown])
+        chat = Chat(self._model, [episode.id for episode in shown])
 
-        def question(room: int) -> str:
-            won, lost = (as_lived(each, room * 3 // 4 // len(shown)) if each else "" for each in (win, loss))
-            return chat.prompt("lessons", goal=clip(task.goal, room // 8), win=won, loss=lost)
+        def question(max_chars: int) -> str:
+            won, lost = (as_lived(each, max_chars * 3 // 4 // len(shown)) if each else "" for each in (win, loss))
+            return chat.prompt("lessons", goal=clip(task.goal, max_chars // 8), win=won, loss=lost)
 
         lessons = chat.consult(chat.prompt("system", most=MAX_LESSONS), question, _read_lessons) or []
         sources = tuple(episode.id for episode in shown)

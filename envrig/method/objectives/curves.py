@@ -1,4 +1,4 @@
-"""What wins and losses say about the success rate of each rung of a ladder."""
+"""What wins and losses say about the success rate of each candidate of a ladder."""
 
 from collections.abc import Sequence
 
@@ -11,27 +11,27 @@ _LOGITS = np.linspace(-6, 6, 241)
 RATES = 1 / (1 + np.exp(-_LOGITS))
 _PRIOR = np.sqrt(RATES * (1 - RATES))  # Beta(0.5, 0.5): most tasks are nearly always won or nearly always lost
 _PRIOR /= _PRIOR.sum()
-_TYPICAL_DROP = 2.5  # in log odds, from one rung to the next
-_DISORDER = 0.2  # the chance that a rung has nothing to do with its neighbour, since a designer can be wrong
+_TYPICAL_DROP = 2.5  # in log odds, from one candidate to the next
+_DISORDER = 0.2  # the chance that a candidate has nothing to do with its neighbour, since a designer can be wrong
 
 
-def _rung_to_rung() -> NDArray[np.float64]:
+def _transitions() -> NDArray[np.float64]:
     drop = _LOGITS[:, None] - _LOGITS[None, :]
     orderly = np.where(drop >= 0, np.exp(-np.abs(drop) / _TYPICAL_DROP), 0)
     return np.asarray((1 - _DISORDER) * orderly / orderly.sum(axis=1, keepdims=True) + _DISORDER * _PRIOR)
 
 
-_RUNG_TO_RUNG = _rung_to_rung()
+_TRANSITIONS = _transitions()
 
 
 def beliefs(tallies: Sequence[WinsAndLosses]) -> NDArray[np.float64]:
-    """For each rung, easiest first, the probability of each of RATES. Rungs form a Markov chain, so this is exact."""
+    """For each candidate, easiest first, the probability of each of RATES. Exact, as they form a Markov chain."""
     log_fits = np.array([wins * np.log(RATES) + losses * np.log(1 - RATES) for wins, losses in tallies])
     fits = np.exp(log_fits - log_fits.max(axis=1, keepdims=True))
     from_above, from_below = [_PRIOR], [np.ones_like(RATES)]
     for upper, lower in zip(fits[:-1], fits[:0:-1], strict=True):
-        from_above.append(_scaled((from_above[-1] * upper) @ _RUNG_TO_RUNG))
-        from_below.insert(0, _scaled(_RUNG_TO_RUNG @ (from_below[0] * lower)))
+        from_above.append(_scaled((from_above[-1] * upper) @ _TRANSITIONS))
+        from_below.insert(0, _scaled(_TRANSITIONS @ (from_below[0] * lower)))
     return _scaled(np.array(from_above) * fits * np.array(from_below))
 
 

@@ -1,18 +1,15 @@
 """The cheap objective: mining needs a win beside a loss, and no calibrated rate."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from envrig.core import Episode
-from envrig.method.objectives.trial import Candidate, Objective, Trial, in_turn, outage_in
+from envrig.method.objectives.base import Objective
+from envrig.method.objectives.trial import Candidate, Trial, in_turn, outage_in
 from envrig.method.protocols import Direction
 from envrig.runner.jobs import Plan
 
 
-@dataclass(frozen=True)
 class Signal(Objective):
-    rollouts: int
-
     def direction(self, baseline: Sequence[Episode]) -> Direction | None:
         outcomes = {episode.won for episode in baseline}
         return None if len(outcomes) > 1 else "harder" if True in outcomes else "easier"
@@ -23,14 +20,14 @@ class Signal(Objective):
     def judge(self, trial: Trial) -> Plan[None]:
         return in_turn(trial, self._judge)
 
-    def _judge(self, trial: Trial, rung: Candidate) -> Plan[None]:
-        if not (yield from trial.play(rung, self.rollouts)):
+    def _judge(self, trial: Trial, candidate: Candidate) -> Plan[None]:
+        if not (yield from trial.play(candidate, self.params.rollouts)):
             return
-        if 0 < rung.wins < len(rung.graded):
-            trial.accept(rung, rung.tally)
-        elif outage := outage_in(rung):
-            rung.rule("broken", outage)
-        elif rung.wins:
-            rung.rule("too_easy", f"trivial: {rung.tally}")
+        if 0 < candidate.wins < len(candidate.graded):
+            trial.accept(candidate, candidate.tally)
+        elif outage := outage_in(candidate):
+            candidate.rule("broken", outage)
+        elif candidate.wins:
+            candidate.rule("too_easy", f"trivial: {candidate.tally}")
         else:
-            rung.rule("too_hard", f"not shown to be solvable: {rung.tally}")
+            candidate.rule("too_hard", f"not shown to be solvable: {candidate.tally}")

@@ -1,13 +1,12 @@
 """One task's candidate wrappers while they are tried, and what every objective asks of them."""
 
-from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field, replace
 
 from envrig.core import Chain, Episode
 from envrig.method.prechecks.effects import makes_a_difference
 from envrig.method.prechecks.job import PrecheckJob, PrecheckResult, cheat_in
-from envrig.method.protocols import Brief, Direction, Ruling
+from envrig.method.protocols import Brief, Ruling
 from envrig.method.rollouts import ArmAgent
 from envrig.method.rows import EpisodeRow, Status, WrapperRow
 from envrig.runner.jobs import Plan
@@ -51,7 +50,7 @@ class Candidate:
 
 @dataclass
 class Trial:
-    """`rungs` run from the easiest to the hardest. `precedents` are the cluster's trials in earlier waves."""
+    """`candidates` run from the easiest to the hardest. `precedents` are the cluster's trials in earlier waves."""
 
     agent: ArmAgent
     stage: str
@@ -62,82 +61,63 @@ class Trial:
 
     @property
     def is_settled(self) -> bool:
-        return any(rung.ruling == "accepted" for rung in self.candidates)
+        return any(candidate.ruling == "accepted" for candidate in self.candidates)
 
     @property
     def has_outage(self) -> bool:
         """That is no fault of a wrapper's: the next run plays those rollouts again, and goes on from there."""
-        return any(each and each.retry for rung in self.candidates for each in (rung.precheck, *rung.played))
+        return any(
+            each and each.retry for candidate in self.candidates for each in (candidate.precheck, *candidate.played)
+        )
 
-    def run_prechecks(self, rung: Candidate) -> Plan[bool]:
-        """Whether the rung may be rolled out. If not, it has its ruling."""
-        if rung.row and not rung.precheck:
-            links = ((layer.env, layer.task_id) for layer in rung.row.layers if isinstance(layer, Chain))
+    def run_prechecks(self, candidate: Candidate) -> Plan[bool]:
+        """Whether the candidate may be rolled out. If not, it has its ruling."""
+        if candidate.row and not candidate.precheck:
+            links = ((layer.env, layer.task_id) for layer in candidate.row.layers if isinstance(layer, Chain))
             if stray := next((link for link in links if link not in self.training_ids), None):
                 named = f"'{stray[1]}'" + (f" of '{stray[0]}'" if stray[0] else "")
-                rung.precheck = PrecheckResult("cheating", f"its Chain names {named}, which is no training task")
+                candidate.precheck = PrecheckResult("cheating", f"its Chain names {named}, which is no training task")
             else:
-                rollout_config = self.agent.config_under(rung.row.layers)
-                version, limit = rollout_config.version_under(rung.row.layers), rollout_config.max_steps
-                [rung.precheck] = yield [
-                    PrecheckJob(self.brief.task, rung.row.layers, self.brief.baseline, limit, version)
+                config = self.agent.config_under(candidate.row.layers)
+                version, limit = config.version_under(candidate.row.layers), config.max_steps
+                [candidate.precheck] = yield [
+                    PrecheckJob(self.brief.task, candidate.row.layers, self.brief.baseline, limit, version)
                 ]
-            assert rung.precheck
-            if rung.precheck.ruling:
-                rung.rule(rung.precheck.ruling, rung.precheck.reason)
-        return rung.ruling is None
+            assert candidate.precheck
+            if candidate.precheck.ruling:
+                candidate.rule(candidate.precheck.ruling, candidate.precheck.reason)
+        return candidate.ruling is None
 
-    def play(self, rung: Candidate, count: int) -> Plan[bool]:
-        """Vet the rung, and add fresh rollouts. False if it has a ruling by then, and so is out of the running."""
-        if not (yield from self.run_prechecks(rung)):
+    def play(self, candidate: Candidate, count: int) -> Plan[bool]:
+        """Vet the candidate, and add fresh rollouts. False if it has a ruling by then, and so is out of the running."""
+        if not (yield from self.run_prechecks(candidate)):
             return False
         rollout = self.agent.rollout(self.stage, self.brief.task)
-        if rung.row:
-            rollout_config = self.agent.config_under(rung.row.layers)
-            rollout = replace(
-                rollout, rollout_config=rollout_config, wrapper_id=rung.row.wrapper_id, layers=rung.row.layers
-            )
-        fresh: list[EpisodeRow] = yield [replace(rollout, index=len(rung.played) + at) for at in range(count)]
-        rung.played += fresh
+        if candidate.row:
+            config = self.agent.config_under(candidate.row.layers)
+            rollout = replace(rollout, config=config, wrapper_id=candidate.row.wrapper_id, layers=candidate.row.layers)
+        fresh: list[EpisodeRow] = yield [replace(rollout, index=len(candidate.played) + at) for at in range(count)]
+        candidate.played += fresh
         for episode in (each.record for each in fresh):
-            if episode.graded and rung.precheck and (cheat := cheat_in(episode, rung.precheck.secrets)):
-                rung.rule("cheating", cheat)
-            elif episode.layer_fault and not rung.ruling:
-                rung.rule("broken", f"a rollout ended in an error: {episode.error}")
-        return rung.ruling is None
+            if episode.graded and candidate.precheck and (cheat := cheat_in(episode, candidate.precheck.secrets)):
+                candidate.rule("cheating", cheat)
+            elif episode.layer_fault and not candidate.ruling:
+                candidate.rule("broken", f"a rollout ended in an error: {episode.error}")
+        return candidate.ruling is None
 
-    def accept(self, rung: Candidate, reason: str) -> None:
-        if rung.row and not any(map(makes_a_difference, rung.graded)):
-            rung.rule("unchanged", f"it changed nothing for this agent: {rung.tally}")
+    def accept(self, candidate: Candidate, reason: str) -> None:
+        if candidate.row and not any(map(makes_a_difference, candidate.graded)):
+            candidate.rule("unchanged", f"it changed nothing for this agent: {candidate.tally}")
         else:
-            rung.rule("accepted", reason)
-
-
-class Objective(ABC):
-    """Says which tasks need a wrapper, and rules on the candidates."""
-
-    wants_ladders = False
-    behaviour = ""
-
-    @abstractmethod
-    def direction(self, baseline: Sequence[Episode]) -> Direction | None:
-        """What a task with these graded rollouts needs, if anything."""
-
-    @abstractmethod
-    def aim(self) -> str:
-        """What a wrapper has to achieve, in words for a designer."""
-
-    @abstractmethod
-    def judge(self, trial: Trial) -> Plan[None]:
-        """Play what it takes, and leave a ruling on each rung that was played."""
+            candidate.rule("accepted", reason)
 
 
 def in_turn(trial: Trial, judge: Callable[[Trial, Candidate], Plan[None]]) -> Plan[None]:
-    for rung in trial.candidates:
+    for candidate in trial.candidates:
         if not (trial.is_settled or trial.has_outage):
-            yield from judge(trial, rung)
+            yield from judge(trial, candidate)
 
 
-def outage_in(rung: Candidate) -> str | None:
-    errors = [each.error for each in rung.played if each.error]
-    return f"{len(errors)} of {len(rung.played)} rollouts ended in an error: {errors[0]}" if errors else None
+def outage_in(candidate: Candidate) -> str | None:
+    errors = [each.error for each in candidate.played if each.error]
+    return f"{len(errors)} of {len(candidate.played)} rollouts ended in an error: {errors[0]}" if errors else None

@@ -7,7 +7,6 @@ from functools import partial
 from pydantic import TypeAdapter
 
 from envrig.core import Action, Chain, Contract, Environment, Episode, Layer, Task
-from envrig.core.calls import Ask
 from envrig.method.prechecks import effects
 from envrig.method.prechecks.dry_run import DryRun, sent_in
 from envrig.method.prechecks.leaks import Secrets, leak_in, secrets_of
@@ -41,6 +40,7 @@ class PrecheckResult:
 class PrecheckJob(CachedJob[PrecheckResult]):
     """`recorded` are episodes of the bare task, and `version` covers the environments."""
 
+    LABEL = "prechecks"
     RESULT = TypeAdapter(PrecheckResult)
 
     task: Task
@@ -54,7 +54,7 @@ class PrecheckJob(CachedJob[PrecheckResult]):
         inputs = self.task, self.layers, [each.id for each in self.recorded], self.max_steps, self.version
         return digest("vetting", inputs, source_digest("envrig.method.prechecks"))
 
-    def run(self, env: Environment, ask: Ask) -> PrecheckResult:
+    def run(self, env: Environment) -> PrecheckResult:
         try:
             return _precheck(DryRun(env, self.task.id, self.layers, self.max_steps), self.recorded)
         except LayerError as fault:

@@ -32,7 +32,7 @@ class TrainConfig:
         drawn = rng.choices(task_ids, k=self.batch)
         return [rng.choice([entry for entry in self.pool if entry.task_id == task_id]) for task_id in drawn]
 
-    def luck(self, *place: object) -> int:
+    def seed_for(self, *place: object) -> int:
         return seed_from("train", self.seed, place)
 
 

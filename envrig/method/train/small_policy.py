@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 from envrig.agents.offline.policy import TrainablePolicy, Weights
 from envrig.core import Environment, Wrapper, play, wrap
-from envrig.core.calls import Ask
 from envrig.method.train.config import History, Reward, TrainConfig, reward_of, with_errors_at_the_mean
 from envrig.runner.jobs import Job, Plan
 from envrig.utils.errors import EnvrigError
@@ -28,6 +27,8 @@ class Played(NamedTuple):
 class Group(Job[Played]):
     """Rollouts of one task, and the gradient of the policy that favours the better ones."""
 
+    LABEL = "groups"
+
     weights: Weights
     entry: Wrapper
     seeds: Sequence[int]
@@ -37,7 +38,7 @@ class Group(Job[Played]):
     def id(self) -> str:
         return digest("group", self.entry, self.seeds)
 
-    def run(self, env: Environment, ask: Ask) -> Played:
+    def run(self, env: Environment) -> Played:
         policies = {seed: TrainablePolicy(self.weights) for seed in self.seeds}
         episodes = [
             play(policy, wrap(env, self.entry), str(self.entry.task_id), max_steps=self.max_steps, seed=seed)
@@ -61,22 +62,24 @@ def advantages(rewards: Sequence[Reward]) -> list[float]:
     return [(reward - mean) / spread if spread > 1e-9 else 0.0 for reward in filled]
 
 
-def train(course: TrainConfig) -> Plan[History]:
+def train(config: TrainConfig) -> Plan[History]:
     weights: dict[str, dict[str, float]] = {}
     history = History()
-    tested = {round(course.steps * share / _TESTS) for share in range(_TESTS + 1)}
-    for step in range(course.steps + 1):
+    tested = {round(config.steps * share / _TESTS) for share in range(_TESTS + 1)}
+    for step in range(config.steps + 1):
         if step:
-            entries = enumerate(course.entries(step))
-            seeded = ((entry, [course.luck(step, at, n) for n in range(course.group)]) for at, entry in entries)
-            groups: list[Played] = yield [Group(weights, entry, seeds, course.max_steps) for entry, seeds in seeded]
+            entries = enumerate(config.entries(step))
+            seeded = ((entry, [config.seed_for(step, at, n) for n in range(config.group)]) for at, entry in entries)
+            groups: list[Played] = yield [Group(weights, entry, seeds, config.max_steps) for entry, seeds in seeded]
             history.groups.append([group.rewards for group in groups])
             for (what, when), slope in (item for group in groups for item in group.gradient.items()):
                 row = weights.setdefault(what, {})
-                row[when] = row.get(when, 0.0) + course.learning_rate * slope / course.batch
+                row[when] = row.get(when, 0.0) + config.learning_rate * slope / config.batch
         if step in tested:
-            bare = (Wrapper(task_id=task.id, layers=[]) for task in course.scored)
-            tests: list[Played] = yield [Group(weights, e, [course.luck(e.task_id)], course.max_steps) for e in bare]
+            bare = (Wrapper(task_id=task.id, layers=[]) for task in config.scored)
+            tests: list[Played] = yield [
+                Group(weights, e, [config.seed_for(e.task_id)], config.max_steps) for e in bare
+            ]
             if all(test.error for test in tests):
                 raise EnvrigError(f"every scored episode ended in an error. The first:\n{tests[0].error}")
             history.wins[step] = [test.wins[0] for test in tests]

@@ -15,12 +15,12 @@ Runs = Sequence[tuple[TrainConfig, History]]
 def steps_table(runs: Runs) -> pl.DataFrame:
     """A group whose rewards are all alike gives no gradient, so `mixed_groups` is what a step learnt from."""
     rows = []
-    for course, history in runs:
+    for config, history in runs:
         for step, groups in enumerate(history.groups, 1):
             graded = [[reward for reward in group if reward is not None] for group in groups]
             rewards = [reward for group in graded for reward in group]
             rows.append(
-                {"arm": course.arm, "seed": course.seed, "step": step}
+                {"arm": config.arm, "seed": config.seed, "step": step}
                 | {"reward": fmean(rewards) if rewards else None, "errors": sum(map(len, groups)) - len(rewards)}
                 | {"groups": len(groups), "mixed_groups": sum(len(set(group)) > 1 for group in graded)}
             )
@@ -51,9 +51,9 @@ def final_differences(runs: Runs) -> dict[str, Estimate]:
 def _wins(runs: Runs) -> defaultdict[tuple[str, str, int], dict[tuple[int, str], bool]]:
     """By split, arm and step, and then by seed and task."""
     found: defaultdict[tuple[str, str, int], dict[tuple[int, str], bool]] = defaultdict(dict)
-    for course, history in runs:
+    for config, history in runs:
         for step, wins in history.wins.items():
-            for task, won in zip(course.scored, wins, strict=True):
+            for task, won in zip(config.scored, wins, strict=True):
                 if won is not None:
-                    found[task.split, course.arm, step][course.seed, task.id] = won
+                    found[task.split, config.arm, step][config.seed, task.id] = won
     return found

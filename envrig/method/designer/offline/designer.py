@@ -7,7 +7,7 @@ from itertools import chain, zip_longest
 
 from envrig.agents.offline.commands import moves_of
 from envrig.core import Chain, Contract, Episode, Layer, Wrapper
-from envrig.core.calls import Ask
+from envrig.core.calls import Generate
 from envrig.method.designer.offline.contracts import starting_with
 from envrig.method.designer.offline.diagnosis import diagnose
 from envrig.method.designer.offline.drills import drill_for
@@ -17,13 +17,13 @@ from envrig.method.protocols import ADVICE, CONTRACT, Brief, Cluster, Diagnosis
 
 
 class OfflineDesigner:
-    def diagnose(self, failure: Episode, peers: Sequence[Episode], ask: Ask) -> Diagnosis:
+    def diagnose(self, failure: Episode, peers: Sequence[Episode], ask: Generate) -> Diagnosis:
         return diagnose(failure, peers)
 
-    def name(self, diagnoses: Sequence[Diagnosis], ask: Ask) -> str:
+    def name(self, diagnoses: Sequence[Diagnosis], ask: Generate) -> str:
         return Counter(each.label for each in diagnoses).most_common(1)[0][0]
 
-    def propose(self, brief: Brief, ask: Ask) -> Wrapper | list[Wrapper] | None:
+    def propose(self, brief: Brief, ask: Generate) -> Wrapper | list[Wrapper] | None:
         if brief.direction == "drill":
             return None if brief.attempts else drill_for(brief)
         if brief.cluster and CONTRACT in (lead := brief.cluster.diagnoses[0].findings):

@@ -8,7 +8,7 @@ from statistics import fmean
 from envrig.agents.offline.commands import discoveries, moves_of, parse
 from envrig.agents.offline.procedures import Procedure, plans_for
 from envrig.core import Episode, Replayer, Skill, Task
-from envrig.core.calls import Ask
+from envrig.core.calls import Generate
 from envrig.method.miner.offline.habits import Demonstration, habit_skills
 from envrig.method.miner.offline.procedures import procedure_skills
 from envrig.method.miner.offline.replays import harmless_replies, shrink
@@ -30,7 +30,7 @@ class TaskNotes:
 class OfflineMiner:
     refits = True  # its skills are counts and weights, which more episodes correct
 
-    def study(self, task: Task, episodes: Sequence[Episode], replayer: Replayer, ask: Ask) -> TaskNotes:
+    def study(self, task: Task, episodes: Sequence[Episode], replayer: Replayer, ask: Generate) -> TaskNotes:
         wins = sorted((each for each in episodes if each.won_first_task), key=lambda win: (len(win.steps), win.id))
         shrunk = next(filter(None, (shrink(win, replayer) for win in wins)), None)
         as_played = Demonstration(wins[0], {}) if wins else None

@@ -3,31 +3,41 @@
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
+from typing import Any, get_args
 
 from pydantic import ValidationError
 from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
 
+from envrig.core.calls import OWN_MODEL
 from envrig.experiment import layout
 from envrig.experiment.runs import saved_runs
 from envrig.experiment.shell import call
-from envrig.experiment.tariffs import tariffs
-from envrig.models.endpoints import OPENAI
-from envrig.params import RoleSections
+from envrig.method.roles import RoleName
+from envrig.models.endpoints import OPENAI, first_address
+from envrig.params import LlmParams
 from envrig.runner.budget import Endpoint
 from envrig.utils.errors import EnvrigError
 
 
-def earlier_tariffs() -> Iterator[tuple[str, Endpoint]]:
+def earlier_endpoints() -> Iterator[tuple[str, Endpoint]]:
     """The best evidence for calls of format 1, which kept no endpoint or cost: kept runs first, and the latest first.
 
     The present params come last, since they may name another server by now.
     """
     for text in _earlier_params():
         with suppress(YAMLError, ValidationError, EnvrigError, AttributeError):
-            sections = YAML(typ="safe", pure=True).load(text)
-            given = {name: section for name, section in sections.items() if name in RoleSections.model_fields}
-            yield from tariffs(RoleSections.model_validate(given), default_address=OPENAI).items()
+            yield from _endpoints_in(YAML(typ="safe", pure=True).load(text))
+
+
+def _endpoints_in(params: dict[str, Any]) -> Iterator[tuple[str, Endpoint]]:
+    for role in get_args(RoleName):
+        section = params.get(role, {})
+        llm = LlmParams.model_validate(params.get("llm", {})).with_overrides(section.get("llm", {}))
+        if (kind := section.get("kind", "offline")) == "llm":
+            yield role, Endpoint(llm.model, first_address(llm, llm.base_url.rstrip("/") or OPENAI), llm.price)
+        elif role == "agent" and kind != "offline":
+            yield role, Endpoint(OWN_MODEL, price=llm.price)
 
 
 def _earlier_params() -> Iterator[str]:

@@ -1,0 +1,171 @@
+"""An experiment as a Python object. The CLI calls the same methods."""
+
+import shutil
+import tempfile
+import weakref
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
+from os import PathLike
+from pathlib import Path
+from typing import Any, Self, TypeVar, cast
+
+import polars as pl
+from pydantic_core import PydanticSerializationError, to_json
+
+from envrig.experiment import layout
+from envrig.experiment.audit import audit_bank
+from envrig.experiment.banks import export_skills
+from envrig.experiment.child_process import call_in_folder
+from envrig.experiment.create import create_experiment
+from envrig.experiment.forecast import Forecast
+from envrig.experiment.journal_files import recorded_request
+from envrig.experiment.presets import preset_named
+from envrig.experiment.promote import promote
+from envrig.experiment.run import estimate_run, run_experiment
+from envrig.experiment.runs import fetch_store, saved_runs
+from envrig.experiment.setup import Setup
+from envrig.experiment.try_wrapper import Tried, try_wrapper
+from envrig.method.gate.audit import Effect
+from envrig.method.gate.promotions import Decision
+from envrig.params.file import params_with_overrides
+from envrig.results.store.query import query_frame
+from envrig.utils.errors import EnvrigError
+
+AnyPath = str | PathLike[str]
+Settings = Mapping[str, Any] | Sequence[str]
+_T = TypeVar("_T")
+
+
+class Experiment:
+    """An experiment folder. It works from any folder, in a script or in Jupyter.
+
+    Whatever runs your code does so in a new process that works in the folder. So an edit counts at once, and a
+    relative path, in your code or in an argument here, is relative to that folder. Each `params` is a mapping such as
+    `{"env.train_tasks": 12}`, or a list such as `["env.train_tasks=12"]`.
+    """
+
+    def __init__(self, folder: AnyPath = ".") -> None:
+        self.folder = Path(folder).expanduser().resolve()
+        layout.require_experiment(self.folder, "make one with `envrig init DIR` or `Experiment.create`")
+
+    def __repr__(self) -> str:
+        return f"Experiment({str(self.folder)!r})"
+
+    @classmethod
+    def create(cls, folder: AnyPath, preset: str = "offline") -> Self:
+        """Make a new experiment folder, as `envrig init` does."""
+        create_experiment(Path(folder).expanduser(), preset_named(preset))
+        return cls(folder)
+
+    def run(self, params: Settings = (), *, name: str | None = None, yes: bool = False) -> "Run":
+        """Write these params, run the stages that are out of date, and keep the run.
+
+        Args:
+            params: They stay in params.yaml. If one is refused, none is written.
+            name: To keep the run under. By default run1, run2 and so on.
+            yes: At a terminal, do not ask before a first run on a hosted model.
+        """
+        return Run(self.folder, self._call(run_experiment, _settings(params), name, yes))
+
+    def estimate(self, params: Settings = ()) -> Forecast:
+        """Write these params, and say what a run would cost. Print the result, or read its frame `stages`."""
+        return self._call(estimate_run, _settings(params))
+
+    def runs(self) -> dict[str, "Run"]:
+        """The kept runs by name, oldest first."""
+        return {name: Run(self.folder, name) for name in saved_runs(self.folder)}
+
+    def sql(self, query: str) -> pl.DataFrame:
+        """Query the present store, which also has what was imported or audited since the last run."""
+        return query_frame(self.folder / layout.STORE, query)
+
+    def request(self, call_id: str) -> dict[str, Any]:
+        """The whole request of a row of `llm_calls`, with secrets masked."""
+        return self._call(recorded_request, call_id)
+
+    def try_wrapper(self, file: AnyPath, rollouts: int | None = None, params: Settings = ()) -> Tried:
+        """Check a wrapper and roll it out, as `envrig try` does. `params` hold for this call alone."""
+        return self._call_with(params, try_wrapper, Path(file), rollouts)
+
+    def audit(self, bank: AnyPath | None = None, output: AnyPath = "pruned", params: Settings = ()) -> list[Effect]:
+        """Test each skill on dev tasks, as `envrig audit` does. `params` hold for this call alone."""
+        return self._call_with(params, audit_bank, bank and Path(bank), Path(output), False)
+
+    def promote(self, bank: AnyPath | None = None, params: Settings = ()) -> Decision:
+        """Put a bank before the gate, as `envrig promote` does. `params` hold for this call alone."""
+        return self._call_with(params, promote, bank and Path(bank))
+
+    def export_skills(self, folder: AnyPath, arm: str | None = None, seed: int | None = None) -> Path:
+        """Write a bank as Agent Skills, as `envrig export skills` does, and return its folder."""
+        self._call(export_skills, layout.STORE, Path(folder), arm, seed)
+        return self.folder / folder
+
+    def _call_with(self, params: Settings, function: Callable[..., _T], *arguments: object) -> _T:
+        """The function gets the Setup of these params first."""
+        return cast(_T, self._call(_with_setup, _settings(params), function, *arguments))
+
+    def _call(self, function: Callable[..., _T], *arguments: object) -> _T:
+        return call_in_folder(self.folder, function, *arguments)
+
+
+class _ExperimentHere(Experiment):
+    def _call(self, function: Callable[..., _T], *arguments: object) -> _T:
+        return function(*arguments)
+
+
+def _table(name: str) -> "cached_property[pl.DataFrame]":
+    return cached_property(lambda self: self.sql(f"FROM {name}"))
+
+
+class Run:
+    """A kept run. Its tables are Polars frames, and stay as they are whatever runs later."""
+
+    results = _table("results")
+    """Rates and paired differences, with their intervals."""
+    episodes = _table("episodes")
+    """Every episode."""
+    clusters = _table("clusters")
+    """The kinds of failure."""
+    wrappers = _table("wrappers")
+    """Every wrapper that was proposed, with its ruling."""
+    skills = _table("skills")
+    """Each arm's bank."""
+
+    def __init__(self, folder: Path, name: str) -> None:
+        self.name = name
+        self._folder = folder
+
+    def __repr__(self) -> str:
+        return f"Run({self.name!r})"
+
+    def sql(self, query: str) -> pl.DataFrame:
+        """Query this run's store."""
+        return query_frame(self._store, query)
+
+    @cached_property
+    def _store(self) -> Path:
+        scratch = Path(tempfile.mkdtemp(prefix="envrig-run-"))
+        weakref.finalize(self, shutil.rmtree, scratch, ignore_errors=True)
+        return fetch_store(self.name, scratch, self._folder)
+
+
+def experiment_here() -> Experiment:
+    """For the CLI, whose process works in the folder already and ends with the command."""
+    layout.require_experiment()
+    return _ExperimentHere()
+
+
+def _with_setup(settings: Sequence[str], function: Callable[..., _T], *arguments: object) -> _T:
+    return function(Setup(params_with_overrides(layout.PARAMS, settings)), *arguments)
+
+
+def _settings(params: Settings) -> list[str]:
+    if not isinstance(params, Mapping):
+        return [params] if isinstance(params, str) else list(params)
+    try:
+        return [f"{key}={to_json(value).decode()}" for key, value in params.items()]
+    except PydanticSerializationError as error:
+        raise EnvrigError(
+            f"params hold plain data, and stages run in processes of their own ({error}). Put your class or function "
+            'in a file in the experiment folder, with %%writefile in Jupyter, and name it as "module:name".'
+        ) from error

@@ -1,0 +1,93 @@
+"""What a stage works with in one seed and round, and the files in which it hands its rows on."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, ClassVar, Protocol, TypeVar
+
+from envrig.core import Environment, Skill, Task
+from envrig.method.embedding import Embed
+from envrig.method.protocols import Link
+from envrig.method.retrieval import bank_of, skills_by_task
+from envrig.method.roles import Role, RoleName
+from envrig.method.rollouts import ArmAgent, RolloutConfig
+from envrig.method.rows import CallRow, EpisodeRow, Round, SkillRow
+from envrig.method.steps import StepRow, step_rows
+from envrig.params import RESHAPED, Params
+from envrig.runner.runner import Runner
+from envrig.utils.identity import digest
+from envrig.utils.parquet import read_rows, write_rows
+
+
+class Stored(Protocol):
+    FILE: ClassVar[Any]
+
+
+Row = TypeVar("Row", bound=Stored)
+
+
+class Parts(Protocol):
+    """What the params stand for. The experiment builds each when it is first needed."""
+
+    params: Params
+
+    def role(self, name: RoleName, arm: str | None = None) -> Role: ...
+    def rollout_config(self, arm: str | None = None) -> RolloutConfig: ...
+    @property
+    def make_env(self) -> Callable[[], Environment]: ...
+    @property
+    def embed(self) -> Embed: ...
+    @property
+    def links(self) -> list[Link]: ...
+    @property
+    def start_banks(self) -> Mapping[int, Mapping[str, Skill]]: ...
+
+
+@dataclass
+class RoundContext:
+    """`tasks` are those that this seed trains on, and `folder_of` gives a stage's folder for a seed and round."""
+
+    stage: str
+    at: Round
+    parts: Parts
+    runner: Runner
+    tasks: list[Task]
+    folder_of: Callable[[str, Round], Path]
+    calls: list[CallRow] = field(default_factory=list)
+
+    @property
+    def params(self) -> Params:
+        return self.parts.params
+
+    def read(self, stage: str, kind: type[Row], at: Round | None = None) -> list[Row]:
+        return read_rows(self.folder_of(stage, at or self.at) / f"{kind.FILE}.parquet", kind)
+
+    def write(self, kind: type[Row], rows: Iterable[Row]) -> None:
+        write_rows(self.folder_of(self.stage, self.at) / f"{kind.FILE}.parquet", kind, rows)
+
+    def write_episodes(self, rows: Sequence[EpisodeRow]) -> None:
+        self.write(EpisodeRow, rows)
+        self.write(StepRow, (step for row in rows for step in step_rows(row.record)))
+
+    def charge(self, arm: str | None) -> None:
+        """Put the model calls since the last charge down to this arm. None is all arms."""
+        place = self.stage, self.at.seed, self.at.number
+        self.calls += [CallRow(c.reply.call_id, *place, c.reply.tokens, c, arm) for c in self.runner.take_calls()]
+
+    def baseline(self, arm: str) -> list[EpisodeRow]:
+        """All arms share the first round's."""
+        return [row for row in self.read("baseline", EpisodeRow) if row.arm in (None, arm)]
+
+    def bank(self, arm: str, at: Round | None = None) -> list[SkillRow]:
+        return [row for row in self.read("mine", SkillRow, at) if row.arm == arm]
+
+    def bank_before(self, arm: str) -> list[SkillRow]:
+        """The skills with which the arm enters this round."""
+        if arm == RESHAPED and self.at.number in self.parts.start_banks:
+            return bank_of(self.parts.start_banks[self.at.number], self.parts.embed)
+        return self.bank(arm, Round(self.at.seed, self.at.number - 1)) if self.at.number > 1 else []
+
+    def agent(self, arm: str, tasks: Sequence[Task]) -> ArmAgent:
+        """The arm's agent as it enters this round."""
+        skills = skills_by_task(self.bank_before(arm), tasks, self.parts.embed, self.params.retrieval)
+        return ArmAgent(self.parts.rollout_config(), self.at, arm, skills, {task.id: digest(task) for task in tasks})
