@@ -5,7 +5,7 @@ export PATH := $(CURDIR)/$(VENV)/bin:$(PATH)
 unexport PYTHONDONTWRITEBYTECODE
 INSTALL := $(VENV)/bin/uv pip install --quiet --python $(VENV)/bin/python --constraint constraints.txt --editable
 
-.PHONY: run test test-slow test-full smoke grpo lint install
+.PHONY: run test test-slow test-full smoke grpo lint docs install
 
 run: install
 	$(VENV)/bin/envrig run
@@ -36,6 +36,9 @@ lint: install
 	$(VENV)/bin/ruff format --check .
 	$(VENV)/bin/mypy
 	$(VENV)/bin/lint-imports --no-cache
+
+docs: install
+	$(VENV)/bin/python docs/reference/generate.py
 
 install: $(VENV)/.installed
 

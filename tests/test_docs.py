@@ -1,5 +1,6 @@
 import json
 import re
+import runpy
 import shlex
 from itertools import pairwise
 
@@ -11,7 +12,7 @@ from envrig import Wrapper
 from envrig.cli import app
 from envrig.params import Params
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 
 
 def blocks(language):
@@ -66,6 +67,27 @@ def test_shown_commands_use_real_flags_and_params(page):
         assert {word.strip("[].") for word in words if re.match(r"\[?--?[a-zA-Z]", word)} <= flags, words
         keys = (re.split("[.=]", word)[0] for flag, word in pairwise(words) if flag == "-S")
         assert set(keys) <= set(Params.model_fields), words
+
+
+def test_the_reference_is_up_to_date():
+    folder = ROOT / "docs" / "reference"
+    for name, text in runpy.run_path(str(folder / "generate.py"))["pages"]().items():
+        assert (folder / name).read_text() == text, "run `make docs`"
+
+
+@pytest.mark.slow
+def test_the_tutorial_runs_as_shown(tmp_path):
+    _, *steps = re.findall(r"```\n(.*?)```", (ROOT / "docs" / "tutorial.md").read_text(), re.DOTALL)
+    (tmp_path / "envrig").mkdir()
+    assert "is promoted" in call(tmp_path / "envrig", "bash", "-ec", "".join(steps)).stdout
+    assert (tmp_path / "desk" / "my-skills" / "prompt.txt").read_text()
+
+
+@pytest.mark.slow
+def test_the_example_of_an_experiment_runs_as_a_script(tmp_path):
+    [code] = re.findall(r"```py\n(.*?)```", (ROOT / "docs" / "python.md").read_text(), re.DOTALL)
+    (tmp_path / "script.py").write_text(code)
+    assert "reshaped" in call(tmp_path, "python", "script.py").stdout
 
 
 @pytest.mark.slow

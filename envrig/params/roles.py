@@ -90,6 +90,8 @@ class LlmParams(Section):
 
 
 class ModelUserParams(Section):
+    """For the Model that a bridge takes in an argument of this name."""
+
     llm: dict[str, Any] = {}
     """The keys of `llm` that differ for this role."""
 
