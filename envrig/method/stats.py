@@ -51,11 +51,11 @@ def rate_difference_interval(differences: Sequence[Score]) -> Estimate:
     return _clipped(_with_seeds(Estimate(value, low, high), differences, scale=1), -1, 1)
 
 
-def mean_interval(scores: Sequence[Score], trained: bool = True) -> Estimate:
+def mean_interval(scores: Sequence[Score]) -> Estimate:
     """The same for a quantity without limits. Its scale is two standard deviations, as 1 is for an even rate."""
     over_tasks = _student(_means(scores, lambda each: each.task_id))
     scale = 2 * float(np.std([each.value for each in scores]))
-    return _with_seeds(over_tasks, scores, scale) if trained else over_tasks
+    return _with_seeds(over_tasks, scores, scale)
 
 
 def least_margin(seeds: int) -> float:

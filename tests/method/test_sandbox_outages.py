@@ -53,12 +53,12 @@ def kill(monkeypatch):
     return lambda text, times=1: vars(plan).update(text=text, times=times)
 
 
-def test_a_rollout_whose_sandbox_is_killed_is_an_error_and_is_not_kept(kill, journal):
+def test_a_rollout_whose_sandbox_is_killed_is_an_error_and_is_not_kept(kill):
     rollout_config = RolloutConfig(Role("agent", "toys:Counter"), 9, "")
     job = Rollout(rollout_config, "validate", Round(0), Counting().task("to-1"), layers=[SHORTEN])
     kill("(*_given")
-    job.save(journal, row := job.run(Counting(), None))
-    assert (row.outcome, row.retry, job.load(journal)) == ("error", True, None)
+    row = job.run(Counting())
+    assert (row.outcome, row.retry, job.is_final(row)) == ("error", True, False)
     assert "SIGKILL" in row.error
 
 

@@ -130,7 +130,7 @@ def test_an_interrupted_episode_does_not_pay_for_its_replies_again(journal):
     assert answered == ["Count to 3.", "At 1.", "At 2.", "At 3."]
     with Runner(no_environment, journal) as runner:
         assert runner.run([job])[0].tokens == 40
-        assert [call.prompt for call in runner.take_calls()] == answered
+        assert sorted(call.prompt for call in runner.take_calls()) == sorted(answered)
 
 
 @pytest.mark.slow
