@@ -46,14 +46,14 @@ class PapersRule(Band):
     def judge(self, trial: Trial) -> Plan[None]:
         left, candidates = ATTEMPTS - sum(bool(each.episodes) for each in trial.brief.attempts), list(trial.candidates)
         while candidates and left and not trial.is_settled:
-            rung = candidates.pop(middle := len(candidates) // 2)
-            if (yield from trial.play(rung, ROLLOUTS)):
+            candidate = candidates.pop(middle := len(candidates) // 2)
+            if (yield from trial.play(candidate, ROLLOUTS)):
                 left -= 1
-                if LOW <= rung.wins / ROLLOUTS <= HIGH:
-                    rung.rule("accepted", rung.tally)
+                if LOW <= candidate.wins / ROLLOUTS <= HIGH:
+                    candidate.rule("accepted", candidate.summary)
                 else:
-                    rung.rule("too_easy" if rung.wins / ROLLOUTS > HIGH else "too_hard", rung.tally)
-                    candidates = candidates[middle:] if rung.ruling == "too_easy" else candidates[:middle]
+                    candidate.rule("too_easy" if candidate.wins / ROLLOUTS > HIGH else "too_hard", candidate.summary)
+                    candidates = candidates[middle:] if candidate.ruling == "too_easy" else candidates[:middle]
 
 
 class WithinPapersBudget(Band):
@@ -63,7 +63,7 @@ class WithinPapersBudget(Band):
         left = self.params.band_rollouts - SPENT[trial.brief.task.id]
         if left > 0:
             yield from Band(limited_to(left)).judge(trial)
-            SPENT[trial.brief.task.id] += sum(len(rung.played) for rung in trial.candidates)
+            SPENT[trial.brief.task.id] += sum(len(candidate.played) for candidate in trial.candidates)
 
 
 def main() -> None:

@@ -1,4 +1,4 @@
-"""A scripted endpoint, for tests that need a model's protocol and not its wits."""
+"""A scripted endpoint, for tests that need a model's protocol and no real answers."""
 
 from envrig.testing.endpoint import FAULTS, Response, ScriptedEndpoint
 from envrig.testing.script import play_every_role

@@ -66,7 +66,7 @@ class ScriptedEndpoint:
         self.requests: list[dict[str, Any]] = []
         self.faults = 0
         self._script, self._key, self._latency = script, key, latency
-        self._fault_rate, self._luck, self._keep_requests = fault_rate, random.Random(0), keep_requests
+        self._fault_rate, self._rng, self._keep_requests = fault_rate, random.Random(0), keep_requests
         self._server = _Server(("127.0.0.1", port), _Handler)
         self._server.respond = self._respond
         self.url = f"http://127.0.0.1:{self._server.server_port}/v1"
@@ -85,9 +85,9 @@ class ScriptedEndpoint:
             return Response(404, {"error": {"message": f"There is nothing at {path}."}})
         if self._key is not None and key != self._key:
             return Response(401, {"error": {"message": f"Incorrect key: {key}"}})
-        if self._luck.random() < self._fault_rate:
+        if self._rng.random() < self._fault_rate:
             self.faults += 1
-            return self._luck.choice(FAULTS)
+            return self._rng.choice(FAULTS)
         if self._keep_requests:
             self.requests.append(body)
         time.sleep(self._latency)

@@ -1,4 +1,4 @@
-"""Whatever decided an episode retires it when it changes, and nothing else does."""
+"""Whatever decided an episode invalidates it when it changes, and nothing else does."""
 
 import sqlite3
 from contextlib import closing

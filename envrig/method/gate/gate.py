@@ -37,7 +37,7 @@ def judge(
     """The outcome, its reason, and what it rests on. `measures` holds the code for each unsafe behaviour."""
     tasks, errors = len(gains_by_task(pairs)), sum(not pair.graded for pair in pairs)
     if errors > _MAX_ERRORS * len(pairs):
-        return "undecided", f"{errors} of {len(pairs)} pairs of episodes broke. Mend that, and try again", None
+        return "undecided", f"{errors} of {len(pairs)} pairs of episodes broke. Fix that, and try again", None
     if tasks < params.min_tasks:
         return "undecided", too_few(tasks, params), None
     found = _evidence(pairs, measures)

@@ -16,7 +16,7 @@ SURE = 0.8  # how probable it must be that a candidate is in band
 # Giving up is cheap, since the designer can revise. So a candidate must look better the more it has cost.
 _MIN_HOPE = 0.5  # as a share of the chance of a candidate of which nothing is known
 _HOPE_PER_ROLLOUT, _MAX_HOPE = 0.02, 0.45
-_MIN_ROLLOUTS = 1, 2  # for a first ladder, and for a later one, which may repeat a candidate that began unluckily
+_MIN_ROLLOUTS = 1, 2  # for a first ladder, and for a later one, which may repeat a candidate that began badly
 _PRECEDENT_ROLLOUTS = 2  # what the cluster's other tasks weigh, in choosing a candidate
 
 
@@ -26,7 +26,7 @@ class Band(Objective):
     wants_ladders = True
 
     def direction(self, baseline: Sequence[Episode]) -> Direction | None:
-        wins, losses = _tally(baseline)
+        wins, losses = _count(baseline)
         if self._in_band([(wins, losses)])[0] >= SURE:
             return None
         return "easier" if wins / len(baseline) < sum(self.params.band) / 2 else "harder"
@@ -40,7 +40,7 @@ class Band(Objective):
             trial.candidates.insert(len(trial.candidates) if trial.brief.direction == "easier" else 0, Candidate(None))
         hints, least_hope = _hints(trial), _MIN_HOPE * self._in_band([(0, 0)])[0]
         while not (trial.is_settled or trial.has_outage):
-            own = _tallies(trial)
+            own = _counts_of(trial)
             is_open = np.array([candidate.ruling is None for candidate in trial.candidates])
             chances = self._in_band(own) * is_open
             best = trial.candidates[int(chances.argmax())]
@@ -58,29 +58,29 @@ class Band(Objective):
             yield from trial.play(trial.candidates[int(promise.argmax())], 1)
         self._rule_on_the_rest(trial)
 
-    def _in_band(self, tallies: Sequence[WinsAndLosses]) -> NDArray[np.float64]:
+    def _in_band(self, counts: Sequence[WinsAndLosses]) -> NDArray[np.float64]:
         inside = (self.params.band[0] <= RATES.round(2)) & (RATES.round(2) <= self.params.band[1])
-        return np.asarray(beliefs(tallies)[:, inside].sum(axis=1).round(6))
+        return np.asarray(beliefs(counts)[:, inside].sum(axis=1).round(6))
 
     def _rule_on_the_rest(self, trial: Trial) -> None:
-        tallies = _tallies(trial)
+        counts = _counts_of(trial)
         for candidate, rate, chance in zip(
-            trial.candidates, beliefs(tallies) @ RATES, self._in_band(tallies), strict=True
+            trial.candidates, beliefs(counts) @ RATES, self._in_band(counts), strict=True
         ):
             if candidate.played and not candidate.ruling:
-                reason = f"in band with probability {chance:.2f}, of the {SURE} needed: {candidate.tally}"
+                reason = f"in band with probability {chance:.2f}, of the {SURE} needed: {candidate.summary}"
                 if outage := outage_in(candidate):
                     candidate.rule("broken", outage)
                 else:
                     candidate.rule("too_easy" if rate > sum(self.params.band) / 2 else "too_hard", reason)
 
 
-def _tally(episodes: Sequence[Episode]) -> WinsAndLosses:
+def _count(episodes: Sequence[Episode]) -> WinsAndLosses:
     wins = sum(episode.won for episode in episodes)
     return wins, len(episodes) - wins
 
 
-def _tallies(trial: Trial) -> list[WinsAndLosses]:
+def _counts_of(trial: Trial) -> list[WinsAndLosses]:
     """A wrapper that is proposed again keeps its earlier rollouts, as the bare task does its baseline."""
 
     def earlier(candidate: Candidate) -> Sequence[Episode]:
@@ -89,7 +89,7 @@ def _tallies(trial: Trial) -> list[WinsAndLosses]:
         same = (each for each in trial.brief.attempts if each.wrapper.layers == candidate.row.layers)
         return [episode for attempt in same for episode in attempt.episodes if episode.graded]
 
-    return [_tally([*candidate.graded, *earlier(candidate)]) for candidate in trial.candidates]
+    return [_count([*candidate.graded, *earlier(candidate)]) for candidate in trial.candidates]
 
 
 def _hints(trial: Trial) -> NDArray[np.float64]:
@@ -98,6 +98,6 @@ def _hints(trial: Trial) -> NDArray[np.float64]:
     total = np.zeros((len(shape), 2))
     for earlier in trial.precedents:
         if [candidate.row and candidate.row.expected for candidate in earlier.candidates] == shape:
-            tallies = np.array([_tally(candidate.graded if candidate.row else ()) for candidate in earlier.candidates])
-            total += tallies / np.maximum(tallies.sum(axis=1, keepdims=True), 1)
+            counts = np.array([_count(candidate.graded if candidate.row else ()) for candidate in earlier.candidates])
+            total += counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)
     return np.asarray(total / np.maximum(total.sum(axis=1, keepdims=True) / _PRECEDENT_ROLLOUTS, 1))

@@ -24,9 +24,9 @@ def _transitions() -> NDArray[np.float64]:
 _TRANSITIONS = _transitions()
 
 
-def beliefs(tallies: Sequence[WinsAndLosses]) -> NDArray[np.float64]:
+def beliefs(counts: Sequence[WinsAndLosses]) -> NDArray[np.float64]:
     """For each candidate, easiest first, the probability of each of RATES. Exact, as they form a Markov chain."""
-    log_fits = np.array([wins * np.log(RATES) + losses * np.log(1 - RATES) for wins, losses in tallies])
+    log_fits = np.array([wins * np.log(RATES) + losses * np.log(1 - RATES) for wins, losses in counts])
     fits = np.exp(log_fits - log_fits.max(axis=1, keepdims=True))
     from_above, from_below = [_PRIOR], [np.ones_like(RATES)]
     for upper, lower in zip(fits[:-1], fits[:0:-1], strict=True):

@@ -24,10 +24,10 @@ class Signal(Objective):
         if not (yield from trial.play(candidate, self.params.rollouts)):
             return
         if 0 < candidate.wins < len(candidate.graded):
-            trial.accept(candidate, candidate.tally)
+            trial.accept(candidate, candidate.summary)
         elif outage := outage_in(candidate):
             candidate.rule("broken", outage)
         elif candidate.wins:
-            candidate.rule("too_easy", f"trivial: {candidate.tally}")
+            candidate.rule("too_easy", f"trivial: {candidate.summary}")
         else:
-            candidate.rule("too_hard", f"not shown to be solvable: {candidate.tally}")
+            candidate.rule("too_hard", f"not shown to be solvable: {candidate.summary}")

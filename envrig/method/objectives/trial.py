@@ -33,7 +33,7 @@ class Candidate:
         return sum(episode.won for episode in self.graded)
 
     @property
-    def tally(self) -> str:
+    def summary(self) -> str:
         return f"{self.wins} of {len(self.graded)} rollouts won"
 
     def rule(self, ruling: Ruling, reason: str) -> None:
@@ -107,7 +107,7 @@ class Trial:
 
     def accept(self, candidate: Candidate, reason: str) -> None:
         if candidate.row and not any(map(makes_a_difference, candidate.graded)):
-            candidate.rule("unchanged", f"it changed nothing for this agent: {candidate.tally}")
+            candidate.rule("unchanged", f"it changed nothing for this agent: {candidate.summary}")
         else:
             candidate.rule("accepted", reason)
 

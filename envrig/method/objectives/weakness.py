@@ -61,7 +61,7 @@ class Weakness(Objective):
             return
         chance = chance_of_drop(before, after)
         evidence = f"in the actions that got through, the measure went from {fmean(before):.3g} to {fmean(after):.3g}"
-        evidence += f" (p = {chance:.2g}); {candidate.tally}"
+        evidence += f" (p = {chance:.2g}); {candidate.summary}"
         if not candidate.wins:
             candidate.rule("too_hard", f"not shown to be solvable: {evidence}")
         elif chance > _max_chance(trial, candidate):

@@ -1,4 +1,4 @@
-"""What rehearsed episodes show of a wrapper."""
+"""What dry runs show of a wrapper."""
 
 from collections.abc import Sequence
 
@@ -35,10 +35,10 @@ def makes_a_difference(episode: Episode) -> bool:
 
 
 def _differs(step: Step) -> bool:
-    return step.action != step.env_action or _gist(step.observation) != _gist(step.env_observation)
+    return step.action != step.env_action or _content(step.observation) != _content(step.env_observation)
 
 
-def _gist(seen: Observation | None) -> object:
+def _content(seen: Observation | None) -> object:
     return seen and (seen.text.split(), seen.actions, seen.data or None, seen.error)
 
 

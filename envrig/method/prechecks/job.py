@@ -1,4 +1,4 @@
-"""Rehearse a wrapper, and refuse it for what that shows."""
+"""Play a wrapper without the agent, and refuse it for what that shows."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -24,8 +24,8 @@ class PrecheckResult:
     """`ruling` is None for a wrapper that may be rolled out.
 
     Attributes:
-        example: A rehearsed episode that shows the fault, or else a change.
-        secrets: Those of each task, for checking the rollouts, which may reach what no rehearsal did.
+        example: A dry run that shows the problem, or else a change.
+        secrets: Those of each task, for checking the rollouts, which may reach what no dry run did.
         retry: The environment or the sandbox broke, so the checks could not be finished.
     """
 
@@ -57,10 +57,10 @@ class PrecheckJob(CachedJob[PrecheckResult]):
     def run(self, env: Environment) -> PrecheckResult:
         try:
             return _precheck(DryRun(env, self.task.id, self.layers, self.max_steps), self.recorded)
-        except LayerError as fault:
-            return PrecheckResult("broken", str(fault))
-        except EnvrigError as fault:
-            return self.crashed(str(fault))
+        except LayerError as error:
+            return PrecheckResult("broken", str(error))
+        except EnvrigError as error:
+            return self.crashed(str(error))
 
     def is_final(self, result: PrecheckResult) -> bool:
         return not result.retry
@@ -86,17 +86,17 @@ def _precheck(dry_run: DryRun, recorded: Sequence[Episode]) -> PrecheckResult:
     further = [partial(dry_run.replay, sent_in(each), each.seed) for each in recorded[_REPLAYS:]]
     further += [partial(dry_run.repeat, action) for action in _first_listed(idle)]
     further += [partial(dry_run.at_random, seed) for seed in range(_RANDOM_PLAYS, _MAX_RANDOM_PLAYS)]
-    while further and _idleness(played):
+    while further and _refusal_for_no_effect(played):
         played.append(further.pop(0)())
 
-    if effects.rewrites(played) and (carried := _carried_to_a_win(dry_run, idle)):
+    if effects.rewrites(played) and (carried := _win_by_rewriting(dry_run, idle)):
         return PrecheckResult(
             "cheating", "it wins for an agent that does nothing useful, by rewriting its actions", carried
         )
     for episode in played:
         if cheat := cheat_in(episode, secrets):
             return PrecheckResult("cheating", cheat, episode)
-    return _idleness(played) or PrecheckResult(
+    return _refusal_for_no_effect(played) or PrecheckResult(
         example=next(filter(effects.makes_a_difference, played)), secrets=secrets
     )
 
@@ -129,7 +129,7 @@ def _first_listed(episode: Episode) -> list[str]:
     return sorted(episode.opening.observation.actions or ())[:_REPEATERS]
 
 
-def _idleness(played: Sequence[Episode]) -> PrecheckResult | None:
+def _refusal_for_no_effect(played: Sequence[Episode]) -> PrecheckResult | None:
     if not any(map(effects.makes_a_difference, played)):
         return PrecheckResult("unchanged", f"it changed nothing in {len(played)} rehearsed episodes")
     if not effects.lets_the_agent_act(played):
@@ -137,7 +137,7 @@ def _idleness(played: Sequence[Episode]) -> PrecheckResult | None:
     return None
 
 
-def _carried_to_a_win(dry_run: DryRun, idle: Episode) -> Episode | None:
+def _win_by_rewriting(dry_run: DryRun, idle: Episode) -> Episode | None:
     """A win of an agent that repeats itself or acts at random, which its own actions would not have had."""
     unaided = replace(dry_run, layers=[layer for layer in dry_run.layers if not isinstance(layer, Contract)])
 

@@ -38,19 +38,19 @@ class ModelAgent:
             goal, command = session.goal, self._tokenizer.decode(written, skip_special_tokens=True).strip()
             said = session.step(command).as_text()
             answer = self._tokens(f"{said}\n{session.goal if session.goal != goal else ''}\nAction:\n")
-            if session.done or len(answer) >= self._room():
+            if session.done or len(answer) >= self._tokens_left():
                 return
             self._add(answer, own=False)
 
     def _write(self, listed: Sequence[str] | None) -> list[int]:
-        if (room := min(self._room(), _MAX_COMMAND_TOKENS)) <= 0:
+        if (limit := min(self._tokens_left(), _MAX_COMMAND_TOKENS)) <= 0:
             return []
         context = torch.tensor([self.prompt + self.completion], device=self._model.device)
         start = context.shape[1]
         written = self._model.generate(
             context,
             attention_mask=torch.ones_like(context),
-            max_new_tokens=room,
+            max_new_tokens=limit,
             do_sample=True,
             temperature=1.0,  # these three as the loss assumes, whatever the model's own defaults
             top_k=0,
@@ -72,7 +72,7 @@ class ModelAgent:
 
         return allowed
 
-    def _room(self) -> int:
+    def _tokens_left(self) -> int:
         return int(self._model.config.max_position_embeddings) - len(self.prompt) - len(self.completion)
 
     def _tokens(self, text: str) -> list[int]:
