@@ -11,6 +11,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from envrig.cli.export import export
+from envrig.cli.options import AsJson, Bank, Folder, Overrides, Pool, Settings, Store, Yes
 from envrig.experiment import layout
 from envrig.experiment.presets import PRESETS, preset_named
 from envrig.utils.errors import exit_on_error, require_extra
@@ -31,26 +33,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 
-export = typer.Typer(help="Write things from the store to files.", no_args_is_help=True, rich_markup_mode=None)
 app.add_typer(export, name="export")
-
-Overrides = Annotated[
-    list[str] | None, typer.Option("-S", "--set-param", metavar="KEY=VALUE", help="A param, for this command alone.")
-]
-Settings = Annotated[
-    list[str] | None, typer.Option("-S", "--set-param", metavar="KEY=VALUE", help="Write this to params.yaml first.")
-]
-Bank = Annotated[
-    Path | None, typer.Argument(metavar="[DIR]", help="A folder of Agent Skills. Default: the latest reshaped bank.")
-]
-Pool = Annotated[
-    list[Path] | None,
-    typer.Argument(metavar="[WRAPPER.json]...", help="Default: each training task, in its accepted wrappers."),
-]
-Store = Annotated[Path, typer.Option(metavar="FILE", help="The store to read.")]
-Folder = Annotated[Path, typer.Argument(metavar="DIR")]
-Yes = Annotated[bool, typer.Option("--yes", help="Do not ask before a first run on a hosted model.")]
-AsJson = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 
 
 class Format(StrEnum):
@@ -103,10 +86,11 @@ def scale(
     yes: Yes = False,
 ) -> None:
     """Run the experiment at several numbers of training tasks, and plot success against tasks and rollouts."""
+    from envrig.cli.output import print_findings
     from envrig.experiment.scale import scale as run_sizes
 
     layout.require_experiment()
-    run_sizes(sizes or (3, 6, 12, 25, 50, 100, 300), settings or (), output, yes)
+    print_findings(*run_sizes(sizes or (3, 6, 12, 25, 50, 100, 300), settings or (), output, yes))
 
 
 @app.command()
@@ -180,6 +164,7 @@ def review(
     everything: Annotated[bool, typer.Option("--all", help="Include those that the objective rejected.")] = False,
 ) -> None:
     """Show each wrapper with its evidence, and record approve or reject: by flags, or at a prompt."""
+    from envrig.cli.review import go_through, prompt
     from envrig.experiment import review as reviewing
 
     layout.require_experiment()
@@ -189,7 +174,7 @@ def review(
         reviewing.record(approved, reviewing.named(rows, reject or ()), note)
     else:
         chosen = reviewing.named(rows, ids) if ids else reviewing.waiting(rows, everything)
-        reviewing.go_through(chosen, reviewing.prompt if sys.stdin.isatty() else None)
+        go_through(chosen, prompt if sys.stdin.isatty() else None)
     logger.info("%s wrappers wait for a decision.", len(reviewing.waiting(rows, everything)))
 
 
@@ -224,9 +209,10 @@ def diagnose(
     as_json: AsJson = False,
 ) -> None:
     """Rank the ways in which the imported episodes fail, propose a guard for each, and mine skills."""
+    from envrig.cli.output import print_diagnosis
     from envrig.experiment.diagnose import diagnose_store
 
-    diagnose_store(store, guards, settings or (), as_json)
+    print_diagnosis(diagnose_store(store, guards, settings or ()), as_json)
 
 
 @app.command()
@@ -289,68 +275,12 @@ def train(
     settings: Overrides = None,
 ) -> None:
     """Train by GRPO on the wrapped tasks and on the original ones, and compare the two."""
+    from envrig.cli.output import print_findings
     from envrig.experiment import train as training
 
     layout.require_experiment()
-    training.train(_setup(settings), files or (), training.Training(model, steps, batch, group, learning_rate), output)
-
-
-@export.command()
-def skills(
-    folder: Folder,
-    store: Store = layout.STORE,
-    arm: Annotated[str | None, typer.Option(help="Default: reshaped, or else those mined from logs.")] = None,
-    seed: Annotated[int | None, typer.Option(help="Default: the lowest.")] = None,
-) -> None:
-    """Write a bank as Agent Skills folders, and as one block for a prompt."""
-    from envrig.experiment.banks import export_skills
-
-    export_skills(store, folder, arm, seed)
-
-
-@export.command()
-def episodes(
-    folder: Folder,
-    store: Store = layout.STORE,
-    stage: Annotated[str | None, typer.Option(help="Only those of this stage, such as import.")] = None,
-) -> None:
-    """Write each episode as an ATIF file."""
-    from envrig.logs.exporting.atif import write_episodes
-
-    logger.info("Wrote %s episodes to %s.", write_episodes(store, folder, stage), folder)
-
-
-@export.command()
-def wins(file: Annotated[Path, typer.Argument(metavar="FILE.jsonl")], store: Store = layout.STORE) -> None:
-    """Write the wins on training tasks and in logs as chats, for fine-tuning."""
-    from envrig.experiment.reviews import load_decisions
-    from envrig.logs.exporting.chats import write_wins
-
-    logger.info("Wrote %s wins to %s.", write_wins(store, file, load_decisions(layout.reviews_path())), file)
-
-
-@export.command()
-def wrappers(
-    folder: Folder,
-    store: Store = layout.STORE,
-) -> None:
-    """Write each accepted or imported wrapper that no reviewer has rejected to DIR/ID.json."""
-    from envrig.experiment.reviews import load_decisions
-    from envrig.results.exports import write_wrappers
-
-    count = write_wrappers(store, folder, load_decisions(layout.reviews_path()))
-    logger.info("Wrote %s wrappers to %s.", count, folder)
-
-
-@export.command()
-def predictions(
-    folder: Folder,
-    store: Store = layout.STORE,
-) -> None:
-    """Write the scored episodes' answers in their benchmark's own format, a file per arm, seed and round."""
-    from envrig.results.exports import write_predictions
-
-    print(*write_predictions(store, folder), sep="\n")
+    how = training.Training(model, steps, batch, group, learning_rate)
+    print_findings(*training.train(_setup(settings), files or (), how, output))
 
 
 @app.command()

@@ -1,10 +1,14 @@
 """Print what the commands found: for a person, or as JSON."""
 
 import json
+from collections.abc import Sequence
 from dataclasses import asdict
+
+import polars as pl
 
 from envrig.envs.checks.conformance import CheckReport
 from envrig.experiment.try_wrapper import Tried
+from envrig.logs.diagnosis.summary import Summary
 from envrig.method.gate.audit import Effect
 from envrig.method.gate.promotions import Decision
 from envrig.results.store.query import Answer
@@ -24,6 +28,16 @@ def print_report(report: CheckReport, as_json: bool) -> None:
         print(json.dumps(asdict(report) | {"broken": list(report.broken), "reasons": report.broken}, indent=2))
     else:
         print(printable(str(report)))
+
+
+def print_diagnosis(summary: Summary, as_json: bool) -> None:
+    print(json.dumps(asdict(summary), indent=2) if as_json else printable("\n".join(summary.lines())))
+
+
+def print_findings(tables: Sequence[pl.DataFrame], lines: Sequence[str]) -> None:
+    for table in tables:
+        print_table(Answer(table.columns, table.rows()))
+    print(*lines, sep="\n")
 
 
 def print_tried(tried: Tried, as_json: bool) -> None:

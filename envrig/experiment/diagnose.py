@@ -1,9 +1,7 @@
 """`envrig diagnose`: from the logs in a store to ranked flaws, guards and skills."""
 
-import json
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict
 from pathlib import Path
 
 from envrig.core import Episode
@@ -18,17 +16,12 @@ from envrig.results.store.episodes import LEARNABLE, stored_episodes
 from envrig.results.store.imports import refresh_imports, whole_imports
 from envrig.results.store.query import open_store
 from envrig.utils.errors import EnvrigError
-from envrig.utils.texts import printable
 
 _GRADED = f"stage = ? AND {LEARNABLE}"
 
 
-def diagnose_store(store: Path, guards_folder: Path, settings: Sequence[str], as_json: bool) -> None:
-    summary = _diagnose(store, guards_folder, LogSetup(settings, store))
-    print(json.dumps(asdict(summary), indent=2) if as_json else printable("\n".join(summary.lines())))
-
-
-def _diagnose(store: Path, guards_folder: Path, setup: LogSetup) -> Summary:
+def diagnose_store(store: Path, guards_folder: Path, settings: Sequence[str]) -> Summary:
+    setup = LogSetup(settings, store)
     stage, outcomes, basis = _what_there_is(store)
     search = Search([trace_of(each) for each in _graded(store, stage)])
     asks_designer, asks_miner = (setup.roles[role].kind != "offline" for role in ("designer", "miner"))

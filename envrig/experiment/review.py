@@ -1,8 +1,7 @@
-"""`envrig review`: show the wrappers that a run tried, and record what a person decides."""
+"""The wrappers that a run tried, with their evidence, and what a person decides on them."""
 
-import sys
 import textwrap
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import cache
 
 import polars as pl
@@ -17,9 +16,7 @@ from envrig.experiment.withdraw import withdraw_rejected
 from envrig.method.prechecks.effects import makes_a_difference
 from envrig.method.rows import EpisodeRow, Round, WrapperRow
 from envrig.utils.errors import EnvrigError, suggest
-from envrig.utils.masking import masked
 from envrig.utils.parquet import read_rows, scan
-from envrig.utils.texts import printable
 
 
 def reviewable() -> list[WrapperRow]:
@@ -59,26 +56,8 @@ def record(approved: Sequence[WrapperRow], rejected: Sequence[WrapperRow], note:
         withdraw_rejected()
 
 
-def go_through(rows: Sequence[WrapperRow], ask: Callable[[], str] | None) -> None:
-    """Show each. With `ask`, each decision is kept as soon as it is made."""
-    for number, row in enumerate(rows, 1):
-        print(printable(f"=== {number} of {len(rows)}: {row.wrapper_id} ===\n{masked(_dossier(row))}\n"), flush=True)
-        answer = ask() if ask else "s"
-        if answer.startswith("q"):
-            return
-        if answer[:1] in ("a", "r"):
-            record([row] * (answer[0] == "a"), [row] * (answer[0] == "r"), answer.partition(" ")[2].strip())
-
-
-def prompt() -> str:
-    while True:
-        print("[a]pprove, [r]eject, [s]kip or [q]uit, then a note if you like: ", end="", file=sys.stderr, flush=True)
-        word, _, note = (sys.stdin.readline() or "q").strip().partition(" ")
-        if word.lower() in ("a", "approve", "r", "reject", "s", "skip", "q", "quit"):
-            return f"{word[0].lower()} {note}"
-
-
-def _dossier(row: WrapperRow) -> str:
+def evidence_for(row: WrapperRow) -> str:
+    """The wrapper, how it did, and an episode that it changed."""
     assert row.seed is not None and row.round is not None
     at = Round(row.seed, row.round)
     before = _episodes("baseline", at).filter(pl.col("task_id") == row.task_id, pl.col("outcome") != "error")

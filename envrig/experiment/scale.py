@@ -11,12 +11,11 @@ from envrig.experiment import layout
 from envrig.experiment.locking import exclusive_run
 from envrig.experiment.run import confirm_first_spending, run_stages, write_settings
 from envrig.experiment.runs import choose_name, save_run
-from envrig.params import Arm
+from envrig.params import CONTROL, RESHAPED, Arm
 from envrig.params.file import params_with_overrides
 from envrig.results.report.plots import save_curves
-from envrig.results.store.query import Answer, query_store
+from envrig.results.store.query import query_store
 from envrig.results.summary import Figures, in_words, read_figures, replicates, scope, scored_arms, shown
-from envrig.results.tables import print_table
 from envrig.utils.errors import EnvrigError
 from envrig.utils.outputs import check_outputs, write_output
 
@@ -37,7 +36,10 @@ class Point:
     run: str
 
 
-def scale(sizes: Sequence[int], settings: Sequence[str], output: Path, agreed: bool = False) -> None:
+def scale(
+    sizes: Sequence[int], settings: Sequence[str], output: Path, agreed: bool
+) -> tuple[list[pl.DataFrame], list[str]]:
+    """Returns the curves as a table, and what they show in words."""
     points: list[Point] = []
     leads: list[str] = []
     with exclusive_run():
@@ -61,17 +63,14 @@ def scale(sizes: Sequence[int], settings: Sequence[str], output: Path, agreed: b
     write_output(output / "scaling.csv", frame.write_csv())
     axes = {"tasks": "training environments", "rollouts": "rollouts spent per seed"}
     save_curves(frame, axes, output / "scaling.svg", logarithmic=True, arms=figures.arms)
-    print_table(Answer(frame.columns, frame.sort("split", "arm", "tasks").rows()))
-    print(*leads, sep="\n")
-    for split in sorted({point.split for point in points}):
-        print(rollouts_needed([point for point in points if point.split == split]))
-    print(scope(replicates(figures)))
     logger.info("Wrote %s and %s.", output / "scaling.svg", output / "scaling.csv")
+    needed = [rollouts_needed([p for p in points if p.split == split]) for split in sorted({p.split for p in points})]
+    return [frame.sort("split", "arm", "tasks")], [*leads, *needed, scope(replicates(figures))]
 
 
 def rollouts_needed(points: Sequence[Point]) -> str:
     """At the sizes that were run, with nothing read between them."""
-    curves = [[point for point in points if point.arm == arm] for arm in ("reshaped", "original")]
+    curves = [[point for point in points if point.arm == arm] for arm in (RESHAPED, CONTROL)]
     if not all(curves):
         return f"{points[0].split}: reshaped and original were not both graded."
     rate = min(max(point.success for point in curve) for curve in curves)
@@ -82,7 +81,7 @@ def rollouts_needed(points: Sequence[Point]) -> str:
 
 def _leads(figures: Figures, tasks: int) -> Iterator[str]:
     for (split, *compared), lead in figures.items():
-        if compared == ["reshaped", "original", "success"]:
+        if compared == [RESHAPED, CONTROL, "success"]:
             said = in_words(lead, replicates(figures))
             yield f"{split}, {tasks} tasks: reshaped - original is {shown(lead, 100, '+')}: {said}."
 

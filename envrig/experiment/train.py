@@ -16,10 +16,9 @@ from envrig.method.tasks import scored_tasks
 from envrig.method.train import small_policy
 from envrig.method.train.config import History, TrainConfig
 from envrig.method.train.tables import curves_table, final_differences, steps_table
+from envrig.params import CONTROL, RESHAPED
 from envrig.results.report.plots import save_curves
-from envrig.results.store.query import Answer
 from envrig.results.summary import in_words, scope, shown
-from envrig.results.tables import print_table
 from envrig.runner.progress import Progress
 from envrig.utils.errors import EnvrigError, require_extra
 from envrig.utils.outputs import check_outputs, write_outputs
@@ -40,7 +39,8 @@ class Training:
     learning_rate: float | None
 
 
-def train(setup: Setup, files: Sequence[Path], how: Training, output: Path) -> None:
+def train(setup: Setup, files: Sequence[Path], how: Training, output: Path) -> tuple[list[pl.DataFrame], list[str]]:
+    """Returns the curves and the totals as tables, and what they show in words."""
     if how.model:
         require_extra("train", "envrig train --model", "trl")
     configs = _configs(setup, files, how)
@@ -55,13 +55,16 @@ def train(setup: Setup, files: Sequence[Path], how: Training, output: Path) -> N
     steps, curves = steps_table(runs), curves_table(runs)
     write_outputs({output / "steps.csv": steps.write_csv(), output / "curves.csv": curves.write_csv()})
     save_curves(curves, {"step": "optimiser steps"}, output / "curves.svg")
-    for table in (curves, steps.group_by("arm").agg(pl.sum("groups", "mixed_groups", "errors")).sort("arm")):
-        print_table(Answer(table.columns, table.rows()))
-    seeds = len(setup.params.seeds)
-    for split, difference in final_differences(runs).items():
-        print(f"{split}: reshaped - original is {shown(difference, 100, '+')}: {in_words(difference, seeds)}.")
-    print(scope(seeds))
     logger.info("Wrote the curves to %s.", output)
+    seeds = len(setup.params.seeds)
+    leads = [
+        f"{split}: reshaped - original is {shown(difference, 100, '+')}: {in_words(difference, seeds)}."
+        for split, difference in final_differences(runs).items()
+    ]
+    return [curves, steps.group_by("arm").agg(pl.sum("groups", "mixed_groups", "errors")).sort("arm")], [
+        *leads,
+        scope(seeds),
+    ]
 
 
 def _configs(setup: Setup, files: Sequence[Path], how: Training) -> list[TrainConfig]:
@@ -74,7 +77,7 @@ def _configs(setup: Setup, files: Sequence[Path], how: Training) -> list[TrainCo
         if not any(entry.layers for entry in wrapped):
             raise EnvrigError(f"seed {seed} has no accepted wrapper. Start with `envrig run`, or name wrapper files.")
         bare = [Wrapper(task_id=entry.task_id, layers=[]) for entry in wrapped]
-        for arm, pool in {"original": bare, "reshaped": wrapped}.items():
+        for arm, pool in {CONTROL: bare, RESHAPED: wrapped}.items():
             sizes = setup.params.env.max_steps, how.steps, how.batch, how.group
             configs.append(TrainConfig(arm, seed, pool, scored, *sizes, rate))
     return configs

@@ -12,6 +12,7 @@ from toys import bag_of_words
 
 from envrig import EnvrigError, Guard
 from envrig.cli.import_logs import import_files
+from envrig.cli.output import print_diagnosis
 from envrig.experiment.diagnose import diagnose_store
 from envrig.experiment.log_roles import LogSetup
 from envrig.logs.diagnosis.imported import imports_version
@@ -43,7 +44,7 @@ def folder(tmp_path, monkeypatch):
 def diagnose(capsys):
     def run(*given, as_json=True):
         capsys.readouterr()
-        diagnose_store(STORE, Path("guards"), given, as_json)
+        print_diagnosis(diagnose_store(STORE, Path("guards"), given), as_json)
         printed = capsys.readouterr().out
         return json.loads(printed) if as_json else printed
 

@@ -17,6 +17,7 @@ from typer.testing import CliRunner
 
 from envrig.cli import app
 from envrig.cli.import_logs import import_files
+from envrig.cli.output import print_diagnosis
 from envrig.experiment.diagnose import diagnose_store
 from envrig.logs.diagnosis.imported import imported_findings, imports_version
 from envrig.results.store.build import build_store, refresh_promotions
@@ -47,7 +48,7 @@ def rebuild():
 
 
 def diagnose():
-    diagnose_store(STORE, Path("guards"), [], as_json=True)
+    print_diagnosis(diagnose_store(STORE, Path("guards"), []), as_json=True)
 
 
 def add(*records):
