@@ -211,7 +211,7 @@ def _parsed(place: str, data: bytes) -> Found:
     try:
         text = _decoded(data)
         try:
-            return Found(place, from_json(text))
+            return Found(place, from_json(text, cache_strings="keys"))
         except ValueError:
             # Cutting an output short can leave half of a character's pair of escapes.
             return Found(place, from_json(_ESCAPE.sub(lambda each: "\ufffd" if each[1] else each[0], text)))

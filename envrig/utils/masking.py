@@ -4,6 +4,7 @@ import json
 import os
 import re
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from functools import cache, lru_cache
 from typing import Any, TypeVar
 from urllib.parse import quote
@@ -70,7 +71,7 @@ class Secrets:
         self._by_context = by_context
         self._numbered = 0
         self._known = _known_secrets()
-        if _may_hold_secret(encodable(sources)):
+        if may_hold_secret(to_json(encodable(sources), serialize_unknown=True)):
             map_texts(sources, self._note)
 
     def hide(self, value: _Value) -> _Value:
@@ -103,10 +104,17 @@ class Secrets:
 
 def masked(value: _Value) -> _Value:
     """Fit to be stored."""
-    if not _may_hold_secret(value):
-        return value
+    with suppress(PydanticSerializationError):  # a lone surrogate, which `encodable` spells out
+        if not may_hold_secret(to_json(value, serialize_unknown=True)):
+            return value
     value = encodable(value)
     return Secrets(value).hide(value)
+
+
+def may_hold_secret(as_json: bytes) -> bool:
+    """One quick pass over some data as pydantic writes it, which spares most data the search through each text."""
+    text = as_json.decode()
+    return _SUSPECT.isinstance_python(text) or any(_as_json(secret) in text for secret in _known_secrets())
 
 
 def has_mask(value: object) -> bool:
@@ -142,15 +150,6 @@ def _known_secrets() -> dict[str, str]:
     known = {value: name for value, name in values.items() if len(value) >= _SHORTEST}
     known |= {value: "" for value in sorted(_from_settings) if value not in known}
     return {form: name for value, name in known.items() for form in _forms_of(value)}
-
-
-def _may_hold_secret(value: object) -> bool:
-    """One quick pass over all of it as JSON, which spares most data the search through each of its texts."""
-    try:
-        whole = to_json(value, serialize_unknown=True).decode()
-    except PydanticSerializationError:  # a lone surrogate, which `encodable` has yet to spell out
-        return True
-    return _SUSPECT.isinstance_python(whole) or any(_as_json(secret) in whole for secret in _known_secrets())
 
 
 def _key_like(text: str, name: str) -> Iterator[str]:

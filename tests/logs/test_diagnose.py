@@ -183,9 +183,9 @@ def test_a_model_names_the_clusters_and_mines_the_skills_and_is_paid_once(diagno
     assert set(found["skills"]) == {"Notice it"}
 
 
-@pytest.mark.parametrize(("family", "top"), [("tau-bench", "leaves out or alters"), ("mini-swe-agent", "`git diff`")])
-def test_real_logs_give_clusters_that_are_about_conduct(diagnose, real_data, family, top):
-    import_files([real_data("logs") / family], STORE)
+@pytest.mark.parametrize(("source", "top"), [("tau-bench", "leaves out or alters"), ("mini-swe-agent", "`git diff`")])
+def test_real_logs_give_clusters_that_are_about_conduct(diagnose, real_data, source, top):
+    import_files([real_data("logs") / source], STORE)
     clusters = diagnose()["clusters"]
     assert top in clusters[0]["name"]
     assert all(example["steps"] for each in clusters if each["flaw"] for example in each["examples"])

@@ -4,6 +4,7 @@ import json
 import os
 import pkgutil
 import random
+from collections import defaultdict
 from importlib import import_module
 
 import pytest
@@ -16,6 +17,7 @@ from envrig.cli.import_logs import import_files
 from envrig.logs import files, formats
 from envrig.logs.files import zipfile
 from envrig.logs.formats.registry import FORMATS
+from envrig.logs.formats.transcript import Transcript, tool_call
 from envrig.logs.importing.importer import import_logs
 from envrig.results.store.query import query_store
 from envrig.utils.errors import EnvrigError
@@ -273,6 +275,18 @@ def test_keys_are_masked_wherever_they_stand_and_reach_no_file_or_message(tmp_pa
     assert query_store(
         store, "SELECT observation FROM steps JOIN episodes USING (episode_id) WHERE task_id = '0'"
     ).rows == [("use [masked] now",)]
+
+
+@pytest.mark.parametrize("place", ["instructions", "goal", "prose", "tool", "argument", "result", "error"])
+def test_a_key_is_masked_when_it_stands_in_one_place_only(place):
+    texts = defaultdict(lambda: "plain", {place: "sk-" + "Zq7" * 12})
+    transcript = Transcript(error=texts.get("error"))
+    transcript.system(texts["instructions"])
+    transcript.user(texts["goal"])
+    transcript.agent(texts["prose"], [tool_call(texts["tool"], {"line": texts["argument"]})])
+    transcript.result(texts["result"])
+    row = str(transcript.row("mine"))
+    assert "[masked]" in row and "Zq7" not in row
 
 
 def test_what_only_looks_like_a_key_stays(tmp_path):

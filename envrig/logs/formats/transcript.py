@@ -12,7 +12,7 @@ from envrig.core import Action, Ending, Episode, Observation, Step, Verdict
 from envrig.core.tool_results import looks_like_error
 from envrig.method.rows import EpisodeRow, episode_row
 from envrig.utils.identity import digest
-from envrig.utils.masking import masked
+from envrig.utils.masking import masked, may_hold_secret
 
 SAY = "say"
 _ROUNDING = 1e-6
@@ -120,7 +120,7 @@ class Transcript:
 
     def row(self, source: str, success_at: float | None = None) -> EpisodeRow:
         steps = len(self.turns) if self.step_count is None else self.step_count
-        return episode_row(masked(self._episode(success_at)), "import", steps=steps, source=source)
+        return episode_row(self._episode(success_at), "import", steps=steps, source=source)
 
     def _episode(self, success_at: float | None) -> Episode:
         if abs(self.tokens) >= 2**63:
@@ -133,7 +133,7 @@ class Transcript:
         goal, instructions = "\n\n".join(self.goal), "\n\n".join(self.instructions)
         said = [(prose, [(c.action.name, c.action.args, c.result) for c in calls]) for prose, calls in self.turns]
         content = to_json([self.task_id, self.attempt, instructions, goal, said])
-        return Episode(
+        episode = Episode(
             task_id=self._task_id(goal),
             goal=goal,
             opening=Step(env_observation=Observation(instructions)) if instructions else None,
@@ -145,6 +145,8 @@ class Transcript:
             tokens=self.tokens,
             ending=None if self.error else self.ending,
         )
+        # `content` has every text of the episode but these two, so most episodes need not be serialised again.
+        return masked(episode) if self.error or self.fallback_task_id or may_hold_secret(content) else episode
 
     def _task_id(self, goal: str) -> str:
         if self.task_id is not None:

@@ -72,13 +72,16 @@ def _is_random(value: object) -> bool:
     return isinstance(value, str) and len(value) >= 16 and bool(_RANDOM.search(value[:200]))
 
 
-def _ids_and_times(value: Any) -> Iterator[str]:
-    for each in value if isinstance(value, list) else [value]:
-        for name in _STAMP_KEYS.intersection(each) if isinstance(each, dict) else ():
+def _ids_and_times(record: dict[str, Any]) -> Iterator[str]:
+    pending: list[Any] = [record]
+    while pending:
+        part = pending.pop()
+        for name in _STAMP_KEYS.intersection(part) if isinstance(part, dict) else ():
+            value = part[name]
             if name in _CONTAINERS:
-                yield from _ids_and_times(each[name])
-            elif each[name] and (name in _TIMES or _is_random(each[name])):
-                yield str(each[name])
+                pending += value if isinstance(value, list) else [value]
+            elif value and (name in _TIMES or _is_random(value)):
+                yield str(value)
 
 
 def mark_superseded(files: Sequence[Sequence[Run]]) -> None:
