@@ -8,7 +8,6 @@ speed     The whole command, on 10,000 failures and 10,000 wins.
 labelled  AMI with people's labels. FOLDER holds episodes.jsonl and labels.json.
 """
 
-import io
 import json
 import random
 import resource
@@ -17,7 +16,6 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import redirect_stderr, redirect_stdout
 from itertools import product
 from pathlib import Path
 from statistics import mean
@@ -27,9 +25,9 @@ from sklearn.cluster import KMeans
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.metrics import adjusted_mutual_info_score as ami
 
-from envrig.cli.import_logs import import_files
 from envrig.logs.diagnosis.search import Finding, Search
 from envrig.logs.diagnosis.traces import trace_of
+from envrig.logs.importing.importer import import_logs
 from envrig.results.store.episodes import stored_episodes
 from envrig.results.store.query import query_store
 
@@ -136,8 +134,7 @@ def planted_logs(agent: Agent, losses: int, noise: float, seed: int) -> Iterator
 def imported(records: Iterable[object], folder: str) -> Path:
     log, store = Path(folder) / "log.jsonl", Path(folder) / "logs.duckdb"
     log.write_text("".join(json.dumps(record) + "\n" for record in records), encoding="utf-8")
-    with redirect_stdout(io.StringIO()), redirect_stderr(io.StringIO()):
-        import_files([log], store)
+    import_logs([log], store)
     return store
 
 
