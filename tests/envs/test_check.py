@@ -143,7 +143,9 @@ def test_the_real_games_pass(real_games):
 
 @pytest.mark.slow
 def test_the_command_survives_a_bridge_that_kills_its_process_and_names_the_task():
-    done = call(ROOT / "tests", "envrig", "check", "toys:DiesWhenSolved", "--json", check=False, tracebacks=True)
+    done = call(
+        ROOT / "tests" / "support", "envrig", "check", "toys:DiesWhenSolved", "--json", check=False, tracebacks=True
+    )
     report = json.loads(done.stdout)
     assert [report[key] for key in ("tasks", "reference_passed", "null_failed", "broken")] == [9, 8, 8, ["to-4"]]
     assert "exit code 7" in report["reasons"]["to-4"]

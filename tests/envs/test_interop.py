@@ -122,14 +122,14 @@ def served(tmp_path_factory):
     folder = tmp_path_factory.mktemp("served")
     POOL[0].save(folder / "wrapper.json")
     command = ("envrig", "serve", str(folder / "wrapper.json"), "-S", "env.bridge=toys:Counting", "--port", "0")
-    with server(ROOT / "tests", *command) as url:
+    with server(ROOT / "tests" / "support", *command) as url:
         yield url
 
 
 @pytest.fixture(scope="module")
 def guessing():
     """A server written with OpenEnv alone, for two sessions."""
-    with server(ROOT / "tests", sys.executable, "guessing_server.py") as url:
+    with server(ROOT / "tests" / "support", sys.executable, "guessing_server.py") as url:
         yield url
 
 
