@@ -7,4 +7,4 @@ from envrig.method.evaluate import run_evaluate
 
 
 def evaluate(run: StageRun) -> None:
-    run.for_each_seed(partial(run_evaluate, tasks=run.scored_tasks()), roles=["agent"])
+    run.for_each_seed(partial(run_evaluate, tasks=run.scored_tasks()), roles=run.keys_of("agent"))

@@ -18,6 +18,6 @@ def mine(run: StageRun) -> None:
             f"review is required, and the run waits for a decision on {waiting} accepted wrappers. "
             "Go through them with `envrig review`, and run again."
         )
-    run.for_each_seed(partial(run_mine, decisions=decisions), roles=["miner"])
+    run.for_each_seed(partial(run_mine, decisions=decisions), roles=run.keys_of("miner"))
     # Only into the cache, while the model is loaded: `evaluate` is then spared the seconds that loading takes.
     run.embed([task.goal for task in run.scored_tasks()])

@@ -2,6 +2,7 @@
 
 import math
 import re
+import threading
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -17,6 +18,14 @@ UNRECORDED = "unrecorded"  # the endpoint of a call in the first format, which k
 _THINKING = re.compile(r"^.*</think(?:ing)?>|<think(?:ing)?>.*$", re.DOTALL | re.IGNORECASE)
 
 
+def text_of(message: dict[str, Any]) -> str:
+    """Without its images and other parts."""
+    content = message.get("content") or ""
+    if isinstance(content, list):
+        return "".join(str(part.get("text", "")) for part in content if isinstance(part, dict))
+    return str(content)
+
+
 @dataclass(frozen=True)
 class Request:
     """A chat completion to be made.
@@ -24,7 +33,7 @@ class Request:
     Attributes:
         role: Whose endpoint and price to use, such as agent.
         body: The request as the API takes it.
-        index: Which of the role's calls in this job it is, from 1.
+        index: Which time the job makes this request, from 1. The built-in roles count all their requests instead.
         check: It tests the key and the model, so one reply serves every job that asks.
         reported: The tokens of calls that a user's agent made itself. They are only written down.
         revision: The user's version of the agent, since one model name may stand for new weights.
@@ -68,10 +77,7 @@ class Reply:
     @property
     def text(self) -> str:
         """The message's text without the model's thinking, which may mention actions that it then decided against."""
-        content = self.message.get("content") or ""
-        if isinstance(content, list):
-            content = "".join(str(part.get("text", "")) for part in content if isinstance(part, dict))
-        return _THINKING.sub("", str(content)).strip()
+        return _THINKING.sub("", text_of(self.message)).strip()
 
     @property
     def tokens(self) -> int:
@@ -115,8 +121,10 @@ class CallLog:
         seed: What the calls' seeds derive from.
         max_calls: For each role.
         counts: By role, how many calls have started.
+        repeats: How often each request has been made.
         in_flight: The calls that wait for their reply.
         error: Why a call failed, kept in case the caller hides it.
+        is_decided: Whether a call that fails now can no longer change the verdict.
         is_closed: No further call may start.
     """
 
@@ -124,9 +132,11 @@ class CallLog:
     seed: object = 0
     max_calls: float = math.inf
     counts: Counter[str] = field(default_factory=Counter)
+    repeats: Counter[str] = field(default_factory=Counter)
     in_flight: list[Request] = field(default_factory=list)
     finished: list[tuple[Request, Reply]] = field(default_factory=list)
     error: EnvrigError | None = None
+    is_decided: Callable[[], bool] | None = None
     is_closed: bool = False
 
     @property
@@ -135,17 +145,19 @@ class CallLog:
 
 
 CURRENT_CALLS: ContextVar[CallLog | None] = ContextVar("calls", default=None)
+CALLS_BY_THREAD: dict[int, CallLog | None] = {}  # the same, for the threads that such a thread starts
 
 
 @contextmanager
 def logging_calls(ask: Ask | None, seed: object, max_calls: float = math.inf) -> Iterator[CallLog]:
     """Without an `ask`, calls take the way of the enclosing job. One that failed is raised again at the end."""
     outer = CURRENT_CALLS.get()
-    token = CURRENT_CALLS.set(calls := CallLog(ask or (outer.ask if outer else None), seed, max_calls))
+    calls = CALLS_BY_THREAD[threading.get_ident()] = CallLog(ask or (outer.ask if outer else None), seed, max_calls)
+    token = CURRENT_CALLS.set(calls)
     try:
         yield calls
     finally:
-        calls.is_closed = True
+        calls.is_closed, CALLS_BY_THREAD[threading.get_ident()] = True, outer
         CURRENT_CALLS.reset(token)
     if calls.error:
         raise calls.error

@@ -68,7 +68,8 @@ def play(
         episode = replace(episode, error=format_exception(), layer_fault=isinstance(error, LayerError))
     finally:
         wrapped.stop()
-    made = sorted(calls.finished, key=lambda call: (call[0].role, call[0].index))  # threads finish in any order
+    # Threads finish in any order.
+    made = sorted(calls.finished, key=lambda call: (call[0].role, call[0].index, call[1].call_id))
     return replace(
         episode,
         opening=wrapped.opening,
@@ -81,7 +82,7 @@ def play(
 
 def _let_play(agent: object, session: Session, clock: Clock, calls: CallLog) -> tuple[Ending, str | None]:
     """Why the episode ended, and what the agent raised after that, which cannot change the verdict."""
-    late = None
+    late, calls.is_decided = None, lambda: session.done
     try:
         clock.run(partial(run_agent, agent, session))
     except KeyboardInterrupt:
@@ -90,6 +91,7 @@ def _let_play(agent: object, session: Session, clock: Clock, calls: CallLog) -> 
         if not (session.done or calls.is_exhausted):
             raise
         late = None if _is_our_stop(raised) else format_exception()
+    calls.is_decided = None  # the verifier's own calls are yet to come
     if session.fault:
         raise session.fault
     return session.ending or ("time" if calls.is_exhausted else "gave_up"), late

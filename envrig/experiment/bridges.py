@@ -8,6 +8,7 @@ from functools import partial
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
+from typing import Any
 
 from envrig.core import Environment
 from envrig.core.registry import bridge_class, make
@@ -37,8 +38,14 @@ def model_roles(env: EnvParams) -> list[str]:
 
 def factory(env: EnvParams, models: Mapping[str, ModelConfig]) -> Callable[[], Environment]:
     data = {"data": str(data_path(env))} if env.data else {}
-    taken = {role: RoleModel(models[role]) for role in model_roles(env)}
-    return partial(make, env.bridge, **data, **env.options, **taken)
+    return partial(_make, env.bridge, data | env.options, {role: models[role] for role in model_roles(env)})
+
+
+def _make(bridge: str, options: Mapping[str, Any], models: Mapping[str, ModelConfig]) -> Environment:
+    env = make(bridge, **options, **{role: RoleModel(config) for role, config in models.items()})
+    if models:
+        env.replays_exactly = False  # a replay would be paid for, and answered otherwise
+    return env
 
 
 def versioned(rows: Sequence[TaskRow], env: EnvParams) -> list[TaskRow]:

@@ -44,8 +44,7 @@ def command_run(setup: Setup, name: str, roles: Collection[str], store: Path = l
 def scratch_run(setup: Setup, name: str, roles: Collection[str]) -> Iterator[Runner]:
     """A runner for a folder that is no experiment, in which nothing is kept."""
     with (
-        tempfile.TemporaryDirectory() as scratch,
-        closing(Journal(Path(scratch) / "journal")) as journal,
+        closing(Journal(Path(":memory:"))) as journal,
         Progress(name) as progress,
         setup.runner(journal, roles, progress) as runner,
     ):

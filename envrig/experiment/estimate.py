@@ -22,27 +22,40 @@ _TOKENS_PER_STEP_SHOWN = 80
 
 
 @dataclass(frozen=True)
-class Case:
+class Assumptions:
     """What one end of the range assumes."""
 
     share_of_steps: float
     share_wrapped: float
     all_revisions: bool
+    dry_runs: int  # in the free checks of a wrapper, which call a bridge's Model
     agent_reply: int
     other_reply: int
     seconds_per_call: float
 
 
-LOW = Case(
-    share_of_steps=0.25, share_wrapped=0.25, all_revisions=False, agent_reply=20, other_reply=100, seconds_per_call=1
+LOW = Assumptions(
+    share_of_steps=0.25,
+    share_wrapped=0.25,
+    all_revisions=False,
+    dry_runs=7,
+    agent_reply=20,
+    other_reply=100,
+    seconds_per_call=1,
 )
-HIGH = Case(
-    share_of_steps=1, share_wrapped=1, all_revisions=True, agent_reply=200, other_reply=1000, seconds_per_call=10
+HIGH = Assumptions(
+    share_of_steps=1,
+    share_wrapped=1,
+    all_revisions=True,
+    dry_runs=50,
+    agent_reply=200,
+    other_reply=1000,
+    seconds_per_call=10,
 )
 
 
 @dataclass(frozen=True)
-class Work:
+class Cost:
     rollouts: float = 0
     calls: float = 0
     spent: Spent = field(default_factory=Spent)
@@ -51,11 +64,11 @@ class Work:
     def tokens(self) -> float:
         return self.spent.tokens
 
-    def __add__(self, other: "Work") -> "Work":
-        return Work(self.rollouts + other.rollouts, self.calls + other.calls, self.spent + other.spent)
+    def __add__(self, other: "Cost") -> "Cost":
+        return Cost(self.rollouts + other.rollouts, self.calls + other.calls, self.spent + other.spent)
 
-    def __mul__(self, times: float) -> "Work":
-        return Work(self.rollouts * times, self.calls * times, self.spent * times)
+    def __mul__(self, times: float) -> "Cost":
+        return Cost(self.rollouts * times, self.calls * times, self.spent * times)
 
 
 class Estimator:
@@ -72,8 +85,10 @@ class Estimator:
             for skilled in (False, True)
             if role.name == "agent"
         }
+        no_agent = Role("agent", "offline")
+        self._dry_runs = {case: replace(self._rollout(case, no_agent, False), rollouts=0) for case in (LOW, HIGH)}
 
-    def stages(self, case: Case, training: int, scored: int) -> dict[str, Work]:
+    def stages(self, case: Assumptions, training: int, scored: int) -> dict[str, Cost]:
         params, role, arms = self._params, self._setup.role, self._params.arms.values()
         rollout, skilled = self._rollouts[case, "agent", False], self._rollouts[case, "agent", True]
         wrapped = training * case.share_wrapped
@@ -82,15 +97,16 @@ class Estimator:
         diagnosing = self._question(role("designer"), case, "diagnose", transcripts=2)
         generate = designing * wrapped
         validate = rollout * (wrapped * (1 + revisions) * params.designer.rollouts) + designing * (wrapped * revisions)
+        validate += self._dry_runs[case] * (wrapped * (1 + revisions) * case.dry_runs)
         spent = generate + validate
         control = rollout * (spent.tokens / rollout.tokens if rollout.tokens else spent.rollouts)
         if rollout.tokens:  # the same tokens buy the most rollouts where those are short
             control = replace(control, rollouts=spent.tokens / self._rollouts[LOW, "agent", False].tokens)
         mining = [self._question(role("miner", arm), case, "", transcripts=2) for arm in params.trained_arms]
 
-        def scoring(has_bank: bool) -> Work:
+        def scoring(has_bank: bool) -> Cost:
             agents = [role("agent", arm.name).key for arm in arms if bool(arm.bank) == has_bank]
-            return sum((self._rollouts[case, key, has_bank] for key in agents), Work()) * scored
+            return sum((self._rollouts[case, key, has_bank] for key in agents), Cost()) * scored
 
         per_seed = {
             "baseline": rollout * (training * params.baseline.rollouts),
@@ -98,7 +114,7 @@ class Estimator:
             "generate": generate * len(params.wrapping_arms),
             "validate": validate * len(params.wrapping_arms),
             "control": control * sum(arm.episodes in ("original", "generated") for arm in arms),
-            "mine": sum(mining, Work()) * training,
+            "mine": sum(mining, Cost()) * training,
             "evaluate": scoring(has_bank=True),
         }
         if params.rounds > 1:
@@ -109,12 +125,12 @@ class Estimator:
         per_seed["evaluate"] += scoring(has_bank=False)
         return {stage: work * len(params.seeds) for stage, work in per_seed.items()}
 
-    def _rollout(self, case: Case, agent: Role, skilled: bool) -> Work:
+    def _rollout(self, case: Assumptions, agent: Role, skilled: bool) -> Cost:
         if not (agent.model or self._setup.env_models):
-            return Work(rollouts=1)
+            return Cost(rollouts=1)
         steps = max(1, round(self._params.env.max_steps * case.share_of_steps))
         skills = [_TYPICAL_SKILL] * self._params.retrieval.top_k * skilled
-        total = Work()
+        total = Cost()
         for task_id in self._samples:
             prompts, played = self._play(agent, task_id, steps, case.agent_reply, skills)
             for key, sizes in prompts.items():
@@ -124,8 +140,8 @@ class Estimator:
                 # A user's own prompts are not cut to the window.
                 window = agent.model.context_tokens if agent.model and agent.kind == "llm" else math.inf
                 prompt = sum(min(size, window) for size in sizes)
-                total += Work(0, len(sizes), self._spent(key, prompt, len(sizes) * case.agent_reply))
-        return Work(rollouts=1) + total * (1 / len(self._samples))
+                total += Cost(0, len(sizes), self._spent(key, prompt, len(sizes) * case.agent_reply))
+        return Cost(rollouts=1) + total * (1 / len(self._samples))
 
     def _play(
         self, agent: Role, task_id: str, steps: int, reply_tokens: int, skills: Sequence[Skill]
@@ -156,13 +172,13 @@ class Estimator:
         # An own agent may fail on a made-up reply, before the step that the call was for.
         return prompts, min(steps, max(1, len(episode.own_steps) + bool(episode.error)))
 
-    def _question(self, role: Role, case: Case, prompt: str, transcripts: int) -> Work:
+    def _question(self, role: Role, case: Assumptions, prompt: str, transcripts: int) -> Cost:
         """A user's designer or miner is taken to ask as much as the built-in one."""
         if role.model is None:
-            return Work()
+            return Cost()
         templates = tokens_in([text for name, text in role.model.prompts.items() if name.startswith(prompt)])
         shown = transcripts * self._params.env.max_steps * case.share_of_steps * _TOKENS_PER_STEP_SHOWN
-        return Work(0, 1, self._spent(role.key, min(templates + shown, role.model.context_tokens), case.other_reply))
+        return Cost(0, 1, self._spent(role.key, min(templates + shown, role.model.context_tokens), case.other_reply))
 
     def _spent(self, role: str, prompt: float, completion: float) -> Spent:
         price = self._setup.endpoints[role].price

@@ -8,7 +8,7 @@ from functools import partial
 import polars as pl
 
 from envrig.experiment import layout
-from envrig.experiment.estimate import HIGH, LOW, Case, Estimator, Work
+from envrig.experiment.estimate import HIGH, LOW, Assumptions, Cost, Estimator
 from envrig.experiment.journal_files import open_journal
 from envrig.experiment.setup import Setup
 from envrig.method.stats import MIN_TASKS
@@ -52,9 +52,9 @@ def forecast(setup: Setup) -> Forecast:
     training = min(params.env.train_tasks, sum(row.role == "training" for row in tasks))
     splits = Counter(row.split for row in scored_tasks(tasks, params.env)).values()
 
-    def stages(case: Case, train_tasks: int, eval_tasks: int) -> dict[str, Work]:
+    def stages(case: Assumptions, train_tasks: int, eval_tasks: int) -> dict[str, Cost]:
         work = estimator.stages(case, train_tasks, sum(min(size, eval_tasks) for size in splits))
-        return work | {"total": sum(work.values(), Work())}
+        return work | {"total": sum(work.values(), Cost())}
 
     priced, spent = all(setup.endpoints[role].price for role in setup.models), _spent_so_far()
     rows = []
@@ -73,7 +73,7 @@ def forecast(setup: Setup) -> Forecast:
         dollars = f", for ${spent.usd:,.2f}" if spent.usd else ""
         notes.append(f"This folder has paid for {spent.tokens:,.0f} tokens so far{dollars}, which the budget counts.")
 
-    def fits(case: Case, train_tasks: int, eval_tasks: int) -> bool:
+    def fits(case: Assumptions, train_tasks: int, eval_tasks: int) -> bool:
         return not budget.overrun(spent + stages(case, train_tasks, eval_tasks)["total"].spent)
 
     if budget.is_set and fits(HIGH, training, max(splits)):

@@ -24,8 +24,8 @@ from envrig.method.roles import Role, RoleName
 from envrig.method.rollouts import RolloutConfig
 from envrig.method.rows import TaskRow
 from envrig.method.tasks import screen_tasks, select_tasks, training_sample
-from envrig.models.endpoints import endpoint_of, first_address
-from envrig.models.model import ModelConfig, model_access
+from envrig.models.endpoints import endpoint_of, first_address, model_access
+from envrig.models.model import ModelConfig
 from envrig.models.templates import load_prompts
 from envrig.params import EnvParams, LlmParams, Params
 from envrig.runner.budget import Budget, Endpoint
@@ -129,6 +129,10 @@ class Setup:
     def role(self, name: RoleName, arm: str | None = None) -> Role:
         return self.roles.get(f"{arm}.{name}", self.roles[name])
 
+    def keys_of(self, name: str) -> list[str]:
+        """The shared role of this name, and then the arms' own."""
+        return [key for key, role in self.roles.items() if role.name == name]
+
     def rollout_config(self, arm: str | None = None) -> RolloutConfig:
         agent = self.role("agent", arm)
         version = digest(agent.version, agent.context, self.verifier, source_digest("envrig.core"))
@@ -203,9 +207,9 @@ class Setup:
 
     # Running
 
-    def runner(self, journal: Journal, names: Collection[str] = (), progress: Progress | None = None) -> Runner:
-        """A runner for work that the roles of these names do."""
-        params, roles = self.params, [role for role in self.roles.values() if role.name in names]
+    def runner(self, journal: Journal, keys: Collection[str] = (), progress: Progress | None = None) -> Runner:
+        """A runner for work that the roles with these keys do."""
+        params, roles = self.params, [self.roles[key] for key in keys]
         at_once = 1
         if any(role.model for role in roles) or (roles and self.env_models):
             # So that a job is ready whenever a call ends. One call at a time also means one episode at a time.

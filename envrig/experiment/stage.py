@@ -58,7 +58,7 @@ class StageRun(Setup):
         """Do the stage's work, which these roles take part in, and write out the model calls that it rested on."""
         title = self.name if self.number == 1 else f"round {self.number}, {self.name}"
         if self.number == 1:
-            self.require_unchanged(roles)
+            self.require_unchanged({self.roles[key].name for key in roles})
         samples, requests = read_rows(layout.TRAINING_TASKS, SampleRow), []
         with open_journal() as journal, Progress(title) as progress:
             if self.number == 1:
@@ -84,7 +84,7 @@ class StageRun(Setup):
     def stamp_of(self, name: str) -> str:
         """For each role of this name, the shared one first: its version, and on a second line its context."""
         lines = []
-        for role in (role for role in self.roles.values() if role.name == name):
+        for role in (self.roles[key] for key in self.keys_of(name)):
             seconds = name == "agent" and self.rollout_config(role.arm).max_seconds
             limit = f" within {seconds:g} s" if seconds else ""
             lines.append(f"{role.model.model if role.model else role.kind} {role.version}{limit}\n{role.context}\n")

@@ -15,7 +15,7 @@ logger = logging.getLogger(__name__)
 def run_baseline(context: RoundContext) -> None:
     """All arms share the first round's rollouts. Later, each plays with its own skills."""
     tasks, is_first, rows = context.tasks, context.at.number == 1, []
-    shared = ArmAgent(context.parts.rollout_config(), context.at)
+    shared = ArmAgent(context.components.rollout_config(), context.at)
     for agent in [shared] if is_first else [context.agent(arm, tasks) for arm in context.params.trained_arms]:
         rows += play_baseline(context.runner, agent, tasks, context.params.baseline.rollouts)
         context.charge(agent.arm)

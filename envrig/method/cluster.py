@@ -1,7 +1,7 @@
 """Describe each failure, and group the descriptions into weaknesses."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from pydantic import TypeAdapter
@@ -59,8 +59,16 @@ class NameClusterJob(DesignerJob[str]):
 
 def run_cluster(context: RoundContext, join_imported: JoinImported | None = None) -> None:
     """`join_imported` adds the flaws of imported logs, and the training tasks whose baseline shows one."""
-    baseline, parts = context.baseline(RESHAPED), context.parts
-    clusters, failures = cluster_failures(context.runner, parts.role("designer"), parts.embed, context.at, baseline)
+    baseline, components, designer = context.baseline(RESHAPED), context.components, context.components.role("designer")
+    clusters, failures = cluster_failures(context.runner, designer, components.embed, context.at, baseline)
+    for name, arm in context.params.arms.items():
+        # From the second round on, another arm that designs wrappers has failures of its own.
+        if arm.episodes == "wrapped" and arm.diagnosed and name != RESHAPED and context.at.number > 1:
+            found = cluster_failures(
+                context.runner, designer, components.embed, context.at, context.baseline(name), name
+            )
+            clusters += [replace(row, name=f"{row.name} ({name})") for row in found[0]]
+            failures += found[1]
     imported_clusters, imported_failures, leads = join_imported(context.at, baseline) if join_imported else ([], [], [])
     context.write(ClusterRow, clusters + imported_clusters)
     context.write(FailureRow, failures + imported_failures)
@@ -68,7 +76,7 @@ def run_cluster(context: RoundContext, join_imported: JoinImported | None = None
 
 
 def cluster_failures(
-    runner: Runner, designer: Role, embed: Embed, at: Round, episodes: Sequence[EpisodeRow]
+    runner: Runner, designer: Role, embed: Embed, at: Round, episodes: Sequence[EpisodeRow], arm: str = ""
 ) -> tuple[list[ClusterRow], list[FailureRow]]:
     jobs = [
         DiagnoseJob(designer, episode, peers)
@@ -76,11 +84,11 @@ def cluster_failures(
         for episode in peers
         if not episode.won
     ]
-    return cluster_diagnoses(runner, designer, embed, at, jobs)
+    return cluster_diagnoses(runner, designer, embed, at, jobs, arm)
 
 
 def cluster_diagnoses(
-    runner: Runner, designer: Role, embed: Embed, at: Round, jobs: Sequence[DiagnoseJob]
+    runner: Runner, designer: Role, embed: Embed, at: Round, jobs: Sequence[DiagnoseJob], arm: str = ""
 ) -> tuple[list[ClusterRow], list[FailureRow]]:
     """The clusters, largest first, and their members, most typical first."""
     if not jobs:
@@ -89,7 +97,8 @@ def cluster_diagnoses(
     clusters: list[ClusterRow] = []
     failures: list[FailureRow] = []
     groups = group(embed([each.description for each in diagnoses]))
-    members_of = {f"s{at.seed}-r{at.number}-c{number}": members for number, members in enumerate(groups, 1)}
+    prefix = f"{arm}-" * bool(arm) + f"s{at.seed}-r{at.number}"
+    members_of = {f"{prefix}-c{number}": members for number, members in enumerate(groups, 1)}
     names = runner.run(
         [NameClusterJob(designer, key, [diagnoses[m] for m in members]) for key, members in members_of.items()]
     )

@@ -26,7 +26,7 @@ class Stored(Protocol):
 Row = TypeVar("Row", bound=Stored)
 
 
-class Parts(Protocol):
+class Components(Protocol):
     """What the params stand for. The experiment builds each when it is first needed."""
 
     params: Params
@@ -49,7 +49,7 @@ class RoundContext:
 
     stage: str
     at: Round
-    parts: Parts
+    components: Components
     runner: Runner
     tasks: list[Task]
     folder_of: Callable[[str, Round], Path]
@@ -57,7 +57,7 @@ class RoundContext:
 
     @property
     def params(self) -> Params:
-        return self.parts.params
+        return self.components.params
 
     def read(self, stage: str, kind: type[Row], at: Round | None = None) -> list[Row]:
         return read_rows(self.folder_of(stage, at or self.at) / f"{kind.FILE}.parquet", kind)
@@ -83,11 +83,13 @@ class RoundContext:
 
     def bank_before(self, arm: str) -> list[SkillRow]:
         """The skills with which the arm enters this round."""
-        if arm == RESHAPED and self.at.number in self.parts.start_banks:
-            return bank_of(self.parts.start_banks[self.at.number], self.parts.embed)
+        if arm == RESHAPED and self.at.number in self.components.start_banks:
+            return bank_of(self.components.start_banks[self.at.number], self.components.embed)
         return self.bank(arm, Round(self.at.seed, self.at.number - 1)) if self.at.number > 1 else []
 
     def agent(self, arm: str, tasks: Sequence[Task]) -> ArmAgent:
         """The arm's agent as it enters this round."""
-        skills = skills_by_task(self.bank_before(arm), tasks, self.parts.embed, self.params.retrieval)
-        return ArmAgent(self.parts.rollout_config(), self.at, arm, skills, {task.id: digest(task) for task in tasks})
+        skills = skills_by_task(self.bank_before(arm), tasks, self.components.embed, self.params.retrieval)
+        return ArmAgent(
+            self.components.rollout_config(), self.at, arm, skills, {task.id: digest(task) for task in tasks}
+        )

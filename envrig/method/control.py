@@ -22,7 +22,7 @@ def run_control(context: RoundContext) -> None:
     tokens = sum(row.tokens for row in calls if row.record.job_id and row.arm == RESHAPED)
     pools: dict[str, list[Task]] = {"original": context.tasks}
     if any(arm.episodes == "generated" for arm in context.params.arms.values()):
-        with context.parts.make_env() as env:
+        with context.components.make_env() as env:
             pools["generated"] = generated_tasks(env, context.at, len({row.task_id for row in wrapped}))
     rows = []
     for name, arm in context.params.arms.items():

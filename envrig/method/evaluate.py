@@ -15,7 +15,7 @@ def run_evaluate(context: RoundContext, tasks: Sequence[Task]) -> None:
     # Without skills, a later round would play the very same episodes.
     arms = [arm for arm in context.params.arms.values() if arm.bank or context.at.number == 1]
     agents = [
-        ArmAgent(context.parts.rollout_config(arm.name), context.at, arm.name, _skills_of(arm, context, tasks))
+        ArmAgent(context.components.rollout_config(arm.name), context.at, arm.name, _skills_of(arm, context, tasks))
         for arm in arms
     ]
     context.write_episodes(evaluate_arms(context.runner, agents, tasks))
@@ -31,4 +31,4 @@ def _skills_of(arm: Arm, context: RoundContext, tasks: Sequence[Task]) -> dict[s
     bank, retrieval = context.bank(arm.bank) if arm.bank else [], context.params.retrieval
     if arm.retrieval == "random":
         return random_skills_by_task(bank, tasks, retrieval.top_k, context.at.seed)
-    return skills_by_task(bank, tasks, context.parts.embed, retrieval)
+    return skills_by_task(bank, tasks, context.components.embed, retrieval)

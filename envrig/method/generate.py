@@ -39,7 +39,7 @@ class LeadRow:
     advice: str
     contract: Contract | None
 
-    def heading(self, imported: Cluster, own: Cluster | None) -> Cluster:
+    def with_imported_first(self, imported: Cluster, own: Cluster | None) -> Cluster:
         """The imported cluster, followed by what is known of the task's own failures."""
         contracts = [self.contract.model_dump_json()] if self.contract else []
         first = replace(imported.diagnoses[0], findings={ADVICE: [self.advice], CONTRACT: contracts})
@@ -114,7 +114,7 @@ def run_generate(context: RoundContext) -> None:
 def proposals_of(context: RoundContext, arm: str) -> list[ProposeJob]:
     params, diagnosed = context.params, context.params.arms[arm].diagnosed
     return first_proposals(
-        context.parts.role("designer"),
+        context.components.role("designer"),
         objective_from(params.designer),
         context.at,
         context.tasks,
@@ -122,7 +122,7 @@ def proposals_of(context: RoundContext, arm: str) -> list[ProposeJob]:
         context.read("cluster", ClusterRow) if diagnosed else [],
         context.read("cluster", FailureRow) if diagnosed else [],
         params.env.max_steps,
-        context.parts.links,
+        context.components.links,
         context.read("cluster", LeadRow) if diagnosed else [],
         arm,
     )
@@ -160,7 +160,7 @@ def first_proposals(
         cluster_id = votes[task.id].most_common(1)[0][0] if task.id in votes else None
         cluster = described[cluster_id] if cluster_id else None
         if lead := lead_of.get(task.id):
-            cluster_id, cluster = lead.cluster_id, lead.heading(described[lead.cluster_id], cluster)
+            cluster_id, cluster = lead.cluster_id, lead.with_imported_first(described[lead.cluster_id], cluster)
         others = _most_alike_first(task, tasks)
         won = [Link(other) for other in others if any(each.won for each in played[other.id])]
         foreign = sorted(elsewhere, key=lambda link: digest(task.id, link))

@@ -82,7 +82,7 @@ def run_mine(context: RoundContext, decisions: Mapping[str, str]) -> None:
 
 
 def _mine_arm(context: RoundContext, arm: str, decisions: Mapping[str, str]) -> tuple[list[SkillRow], MiningRow]:
-    at, params, miner = context.at, context.params, context.parts.role("miner", arm)
+    at, params, miner = context.at, context.params, context.components.role("miner", arm)
     refits = getattr(miner.build(), "refits", False)
     # What came before a start bank has been judged, and must not come back by a refit.
     first = max((number for number in params.start_banks if number <= at.number), default=1) if refits else at.number
@@ -94,7 +94,7 @@ def _mine_arm(context: RoundContext, arm: str, decisions: Mapping[str, str]) -> 
     episodes = minable(played, wrappers, decisions, params.review == "required")
     kept = [] if refits else [row.skill for row in context.bank_before(arm)]
     limits = params.role_params("miner", arm)
-    return mine_skills(context.runner, miner, limits, context.parts.embed, at, arm, tasks, episodes, kept)
+    return mine_skills(context.runner, miner, limits, context.components.embed, at, arm, tasks, episodes, kept)
 
 
 def minable(

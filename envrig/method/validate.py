@@ -19,7 +19,7 @@ _FIRST_WAVE = 4
 
 def run_validate(context: RoundContext) -> None:
     objective, revisions = objective_from(context.params.designer), context.params.designer.max_revisions
-    training_ids = {(link.env, link.task.id) for link in (*map(Link, context.tasks), *context.parts.links)}
+    training_ids = {(link.env, link.task.id) for link in (*map(Link, context.tasks), *context.components.links)}
     wrappers, episodes = [], []
     for arm in context.params.wrapping_arms:
         first = [row for row in context.read("generate", WrapperRow) if row.arm == arm]

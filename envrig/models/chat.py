@@ -29,8 +29,7 @@ class Chat:
     """
 
     def __init__(self, model: Model, seed: object) -> None:
-        self._model = model
-        self._seed = seed
+        self._model = model._numbered(seed)
         self.max_chars = model.config.context_tokens * CHARACTERS_PER_TOKEN * 3 // 4  # a quarter is for the reply
         self.native_tools = model.supports_tools()
 
@@ -41,7 +40,7 @@ class Chat:
         """Send what `messages` builds within the present `max_chars`."""
         while True:
             try:
-                return self._model.generate(sent := messages(), seed=self._seed, **options)
+                return self._model.generate(sent := messages(), **options)
             except PromptRejectedError as rejected:
                 if rejected.reason != "too_long":
                     raise

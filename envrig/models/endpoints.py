@@ -3,10 +3,12 @@
 import ipaddress
 import os
 import re
+from collections.abc import Mapping
 from urllib.parse import urlsplit
 
 from envrig.params import OPENAI_KEY, LlmParams
-from envrig.runner.budget import Endpoint
+from envrig.runner.budget import Budget, Endpoint
+from envrig.runner.gateway import ModelAccess
 from envrig.utils.errors import EnvrigError, require_plain_address
 
 OPENAI = "https://api.openai.com/v1"
@@ -30,6 +32,15 @@ def first_address(llm: LlmParams, address: str) -> str:
 
 def endpoint_of(llm: LlmParams) -> Endpoint:
     return Endpoint(llm.model, first_address(llm, address_of(llm)), llm.price)
+
+
+def model_access(models: Mapping[str, LlmParams], endpoints: Mapping[str, Endpoint], budget: Budget) -> ModelAccess:
+    """For these roles' models. `endpoints` also has the agents that report their own tokens."""
+    if not models:
+        return ModelAccess(budget=budget, endpoints=endpoints)
+    from envrig.models.client import Clients  # half a second of imports, which an offline run is spared
+
+    return ModelAccess(Clients(models), max(llm.concurrency for llm in models.values()), budget, endpoints)
 
 
 def has_openai_settings(llm: LlmParams) -> bool:

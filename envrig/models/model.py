@@ -1,8 +1,10 @@
 """`Model`: the one way to call a language model."""
 
 import asyncio
+import json
 import threading
 from collections.abc import Mapping, Sequence
+from copy import copy
 from dataclasses import dataclass, field
 from functools import partial
 from os import PathLike
@@ -10,17 +12,17 @@ from pathlib import Path
 from typing import Any, Self
 
 from pydantic import ValidationError
+from pydantic_core import to_jsonable_python
 
-from envrig.core.calls import CURRENT_CALLS, Ask, CallLog, Reply, Request
-from envrig.core.plain import require_plain
+from envrig.core.calls import CALLS_BY_THREAD, CURRENT_CALLS, Ask, CallLog, Reply, Request
 from envrig.core.supervision import EpisodeOver
-from envrig.models.endpoints import endpoint_of
+from envrig.models.endpoints import endpoint_of, model_access
 from envrig.params import LlmParams
 from envrig.params.schema import BudgetParams
-from envrig.runner.budget import Budget, Endpoint, Spent
-from envrig.runner.gateway import ModelAccess, ModelGateway
+from envrig.runner.budget import Budget, Spent
+from envrig.runner.gateway import ModelGateway
 from envrig.runner.journal import Journal
-from envrig.utils.errors import EnvrigError, PromptRejectedError, explain
+from envrig.utils.errors import EnvrigError, ModelError, PromptRejectedError, explain
 from envrig.utils.identity import digest, seed_from
 
 Message = dict[str, Any]
@@ -72,6 +74,8 @@ class Model:
         **settings: The other keys of `llm` in params.yaml, such as `base_url`, `sampling` and `price`.
     """
 
+    _seed_of_numbers: object = None
+
     def __init__(
         self,
         name: str,
@@ -99,23 +103,22 @@ class Model:
         """The `tokens` and `usd` of all calls in the journal. Only a Model that you have built has it."""
         return self._journal.spending()
 
-    def generate(self, messages: str | Sequence[Message], *, seed: object = None, **options: Any) -> Reply:
+    def generate(self, messages: str | Sequence[Message], **options: Any) -> Reply:
         """Send a prompt or a conversation, and wait for the reply. Any thread may call this.
 
         Args:
             messages: A user's message, or messages as in OpenAI's chat completions.
-            seed: What the request's seed derives from, with the call's number. By default, the episode's or job's.
             **options: Further fields of the request, such as `tools` or `temperature`.
 
         Raises:
             PromptRejectedError: The prompt was too long, or a content filter declined it.
             ModelError: The call failed. The episode then ends as an `error`, even if this is caught.
         """
-        return self._send(*self._request(messages, seed, options))
+        return self._send(*self._request(messages, options))
 
-    async def generate_async(self, messages: str | Sequence[Message], *, seed: object = None, **options: Any) -> Reply:
+    async def generate_async(self, messages: str | Sequence[Message], **options: Any) -> Reply:
         """As `generate`, for async code. Calls that are gathered run at the same time."""
-        return await asyncio.to_thread(self._send, *self._request(messages, seed, options))
+        return await asyncio.to_thread(self._send, *self._request(messages, options))
 
     def supports_tools(self) -> bool:
         """Whether to offer tools through the API. One short call finds out, and checks the key and the settings."""
@@ -125,22 +128,25 @@ class Model:
         reply = self._send(self._call_log(), Request(self.config.role, body | tools, check=True))
         return self.config.tool_format == "native" or bool(tools and reply.message.get("tool_calls"))
 
-    def _request(self, given: str | Sequence[Message], seed: object, options: Message) -> tuple[CallLog, Request]:
-        messages = [{"role": "user", "content": given}] if isinstance(given, str) else given
-        if not (isinstance(messages, Sequence) and messages and all(isinstance(each, dict) for each in messages)):
-            raise EnvrigError(f'generate() takes a text, or a list of {{"role", "content"}} dicts, not {given!r:.80}')
-        if ours := sorted({"model", "stream", "n"}.intersection(options)):
-            raise EnvrigError(f"generate() takes no '{ours[0]}'.")
-        require_plain(options, "the options of generate()")
+    def _numbered(self, seed: object) -> Self:
+        """For the built-in roles, whose paid replies are kept under each call's number and the seed that it gives."""
+        numbered = copy(self)
+        numbered._seed_of_numbers = seed
+        return numbered
+
+    def _request(self, given: str | Sequence[Message], options: Message) -> tuple[CallLog, Request]:
+        messages, options = _checked(given, options)
         calls, role = self._call_log(), self.config.role
+        # By its content, so that the order in which threads arrive changes neither a call's key nor its seed.
+        content = digest(role.rpartition(".")[2], messages, options) if self._seed_of_numbers is None else role
         with _counting:
             calls.counts[role] += 1
-            index = calls.counts[role]
-        if calls.is_closed or index > calls.max_calls:
+            calls.repeats[content] += 1
+            index = calls.repeats[content]
+        if calls.is_closed or calls.counts[role] > calls.max_calls:
             raise EpisodeOver
-        if seed is None:
-            seed = calls.seed if role.endswith("agent") else (calls.seed, role)
-        body = self._body(list(messages), seed_from(seed, index) >> 1) | options
+        source = (calls.seed, content) if self._seed_of_numbers is None else self._seed_of_numbers
+        body = self._body(messages, seed_from(source, index) >> 1) | options
         return calls, Request(role, body, index, revision=self.config.revision)
 
     def _body(self, messages: list[Message], seed: int) -> dict[str, Any]:
@@ -152,7 +158,8 @@ class Model:
         try:
             reply = self._route(calls)(request)
         except EnvrigError as error:
-            calls.error = calls.error or error
+            if not (calls.is_decided and calls.is_decided()):
+                calls.error = calls.error or error
             raise
         finally:
             calls.in_flight.remove(request)
@@ -168,8 +175,14 @@ class Model:
     def _route(self, calls: CallLog) -> Ask:
         if calls.ask:
             raise EnvrigError(_OUTSIDE_THE_BUDGET)
-        self._gateway.stopped = None  # a server that was down may be back
-        return partial(self._gateway.call, digest(calls.seed))
+        return partial(self._call_gateway, digest(calls.seed))
+
+    def _call_gateway(self, job_id: str, request: Request) -> Reply:
+        self._gateway.stopped = None  # there is no run to stop, and a server that was down may be back
+        try:
+            return self._gateway.call(job_id, request)
+        except EnvrigError as error:
+            raise (error.__cause__ if isinstance(error.__cause__, ModelError) else error) from None
 
 
 class RoleModel(Model):
@@ -177,11 +190,15 @@ class RoleModel(Model):
 
     def __init__(self, config: ModelConfig) -> None:
         self.config = config
-        self._calls = CURRENT_CALLS.get() or CallLog()  # for the role's own threads, which have no context of ours
+        self._built_in, self._built_on = CURRENT_CALLS.get(), threading.get_ident()
 
     @property
     def spent(self) -> Spent:
         raise EnvrigError("an experiment's Model does not know what was spent. The table llm_calls has it.")
+
+    def _call_log(self) -> CallLog:
+        """A user's threads have no context of ours. A role was built in its job, and a bridge on its job's thread."""
+        return CURRENT_CALLS.get() or self._built_in or CALLS_BY_THREAD.get(self._built_on) or CallLog()
 
     def _route(self, calls: CallLog) -> Ask:
         if not calls.ask:
@@ -192,10 +209,16 @@ class RoleModel(Model):
         return calls.ask
 
 
-def model_access(models: Mapping[str, LlmParams], endpoints: Mapping[str, Endpoint], budget: Budget) -> ModelAccess:
-    """For these roles' models. `endpoints` also has the agents that report their own tokens."""
-    if not models:
-        return ModelAccess(budget=budget, endpoints=endpoints)
-    from envrig.models.client import Clients  # half a second of imports, which an offline run is spared
-
-    return ModelAccess(Clients(models), max(llm.concurrency for llm in models.values()), budget, endpoints)
+def _checked(given: str | Sequence[Message], options: Message) -> tuple[list[Message], Message]:
+    """As plain data, since a call that could not be recorded must not be paid for. An SDK's objects become dicts."""
+    if ours := sorted({"model", "stream", "n"}.intersection(options)):
+        raise EnvrigError(f"generate() takes no '{ours[0]}'.")
+    given = [{"role": "user", "content": given}] if isinstance(given, str) else given
+    try:
+        plain = partial(to_jsonable_python, exclude_none=True)
+        messages, options = json.loads(json.dumps([given, options], default=plain, allow_nan=False))
+    except (TypeError, ValueError) as error:
+        raise EnvrigError(f"generate() takes only what JSON can hold: {error}") from error
+    if not (isinstance(messages, list) and messages and all(isinstance(each, dict) for each in messages)):
+        raise EnvrigError(f'generate() takes a text, or a list of {{"role", "content"}} dicts, not {given!r:.80}')
+    return messages, options

@@ -5,7 +5,7 @@ from typing import Any
 
 from pydantic import BaseModel, Field
 
-from envrig.core.calls import Reply, Request
+from envrig.core.calls import Reply, Request, text_of
 from envrig.core.plain import require_shallow
 from envrig.utils.sizes import tokens_in
 
@@ -71,7 +71,7 @@ def read_response(body: Any, request: Request, choosing_format: bool) -> Reply:
 
 def _warning(request: Request, choice: _Choice, usage: _Usage) -> str | None:
     message = choice.message
-    texts = [str(each.get("content") or "") for each in request.body["messages"]]
+    texts = [text_of(each) for each in request.body["messages"]]
     sent = sum(len(text) - text.count("  ") * 2 for text in texts)  # runs of blanks take hardly any tokens
     if usage.prompt_tokens and sent > max(_SHORT_PROMPT, usage.prompt_tokens * _IMPLAUSIBLE_CHARACTERS_PER_TOKEN):
         return "prompt_cut"

@@ -14,28 +14,37 @@ _T = TypeVar("_T")
 
 
 class EnvLock:
-    """`entered` holds, by thread, when its present call into an environment began."""
+    """It also times each thread's call into an environment."""
 
     def __init__(self) -> None:
-        self.entered: dict[int, float] = {}
+        self._entered: dict[int, float] = {}  # by thread
+        self._not_timed: list[int] = []
+        self._restarted: dict[int, float] = {}
         self._lock = threading.Lock()
 
     def run(self, alone: bool, method: Callable[[], _T]) -> _T:
         with self._lock if alone else nullcontext():
-            self.entered[threading.get_ident()] = time.monotonic()
+            self._entered[threading.get_ident()] = time.monotonic()
             try:
                 return method()
             finally:
-                del self.entered[threading.get_ident()]
+                del self._entered[threading.get_ident()]
+
+    def thread_inside_for(self, seconds: float) -> int | None:
+        deadline = time.monotonic() - seconds
+        for thread, since in self._entered.copy().items():
+            if thread not in self._not_timed and max(since, self._restarted.get(thread, 0)) < deadline:
+                return thread
+        return None
 
     @contextmanager
-    def not_timed(self) -> Iterator[None]:
-        was_inside = self.entered.pop(threading.get_ident(), None)
+    def not_timed(self, thread: int) -> Iterator[None]:
+        self._not_timed.append(thread)
         try:
             yield
         finally:
-            if was_inside:
-                self.entered[threading.get_ident()] = time.monotonic()
+            self._restarted[thread] = time.monotonic()
+            self._not_timed.remove(thread)
 
 
 def _locked(name: str) -> Any:

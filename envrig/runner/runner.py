@@ -78,7 +78,6 @@ class Runner:
         self._progress = progress or Progress("")
         self._tickets = itertools.count()
         self._awaited: dict[int, tuple[Job[Any], _RunningPlan, int]] = {}
-        self._blocked: set[int] = set()  # the tickets of jobs whose call a stop has left without an answer
         self._crashes: Counter[int] = Counter()  # by ticket
 
     def __enter__(self) -> Self:
@@ -106,7 +105,7 @@ class Runner:
                 self._gateway.stop(EnvrigError(overrun))
             if not self._gateway.stopped:
                 self._pool.dispatch()
-            elif not any(job.is_unmetered and ticket not in self._blocked for ticket, job in self._pool.running()):
+            elif not any(job.is_unmetered for _, job in self._pool.running()):
                 self._gateway.wait_for_calls_in_flight()  # all that is being paid for reaches the journal first
                 raise self._gateway.stopped
             self._handle(self._pool.events.get())
@@ -177,9 +176,8 @@ class Runner:
                     self._crashed(ticket, reason)
             case ("access", _, _, access) if self._inputs:
                 self._inputs.note(access)
-            case ("blocked", _, ticket, reason):
-                self._blocked.add(ticket)
-                self._gateway.stop(EnvrigError(reason))
+            case ("stopped", Worker() as worker, ticket, _):
+                self._pool.finished(worker, ticket)
             case _:
                 if event.worker and event.ticket in event.worker.jobs:
                     self._pool.finished(event.worker, event.ticket)

@@ -25,11 +25,8 @@ def start_watchdog(lock: EnvLock, timeout: float, crash_log: str, on_hang: Calla
     faulthandler.enable(file, all_threads=False)
     faulthandler.register(signal.SIGTERM, file, chain=True)
 
-    def hung_thread() -> int | None:
-        return next((thread for thread, at in lock.entered.copy().items() if time.monotonic() - at > timeout), None)
-
     def poll() -> None:
-        while (thread := hung_thread()) is None:
+        while (thread := lock.thread_inside_for(timeout)) is None:
             # Code that never releases the GIL stops this thread too, but not faulthandler's.
             faulthandler.dump_traceback_later(timeout + _SLACK_SECONDS, file=file, exit=True)
             time.sleep(_POLL_SECONDS)

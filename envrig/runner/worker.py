@@ -22,7 +22,7 @@ from typing import Any, NamedTuple
 
 from envrig.core import Environment
 from envrig.core.calls import Reply, Request, logging_calls
-from envrig.core.supervision import has_abandoned_threads
+from envrig.core.supervision import EpisodeOver, has_abandoned_threads
 from envrig.runner.env_lock import EnvLock, LockedEnvironment
 from envrig.runner.file_audit import reading_as, tracking_files
 from envrig.runner.gateway import ModelGateway
@@ -30,7 +30,7 @@ from envrig.runner.jobs import CachedJob, Job
 from envrig.runner.local_files import LocalFiles
 from envrig.runner.process import Cleanup, Executor
 from envrig.runner.watchdog import end_process, start_watchdog
-from envrig.utils.errors import ModelError, format_exception
+from envrig.utils.errors import EnvrigError, ModelError, format_exception
 
 
 @dataclass(frozen=True)
@@ -86,19 +86,20 @@ class Worker:
             kind, ticket, payload = "failed", -1, f"cannot read a worker's result: {error!r}"
         if kind == "call":
             # A daemon, unlike an executor's thread, so that Ctrl-C need not wait for the model.
-            threading.Thread(target=self._answer, args=(ticket, *payload), daemon=True).start()
+            threading.Thread(target=self._answer, args=payload, daemon=True).start()
         elif kind == "cleanup":
             self._cleanups.add(payload)
         else:
             self._events.put(Event(kind, self, ticket, payload))
 
-    def _answer(self, ticket: int, number: int, job_id: str, request: Request) -> None:
+    def _answer(self, number: int, job_id: str, request: Request) -> None:
         try:
             self._send("reply", number, self._gateway.call(job_id, request))
         except ModelError as error:
             self._send("reply", number, error)
-        except Exception as error:  # the job gets no answer, so that a stopped run leaves no error episodes
-            self._events.put(Event("blocked", self, ticket, str(error)))
+        except Exception as error:
+            self._gateway.stop(EnvrigError(str(error)))
+            self._send("reply", number, None)
 
     def _send(self, *message: object) -> None:
         with self._sending:
@@ -125,7 +126,8 @@ class _WorkerProcess:
         self._env_lock = EnvLock()
         self._jobs: SimpleQueue[tuple[int, Job[Any]] | None] = SimpleQueue()
         self._call_numbers = itertools.count()
-        self._replies: dict[int, Future[Reply | ModelError]] = {}
+        self._replies: dict[int, Future[Reply | ModelError | None]] = {}  # None: the run has stopped
+        self._stopped: set[int] = set()  # the tickets of the jobs that this has cut short
         self._ticket_of: dict[int, int] = {}  # by thread
 
     def serve(self, crash_log: str) -> None:
@@ -163,7 +165,8 @@ class _WorkerProcess:
             self._ticket_of[threading.get_ident()] = ticket
             try:
                 env = env or self._new_env()
-                with logging_calls(partial(self._call_model, ticket, job), job.id), reading_as(job.ROLE):
+                ask = partial(self._call_model, ticket, job, threading.get_ident())
+                with logging_calls(ask, job.id), reading_as(job.ROLE):
                     result = job.run(env)
                 self._finish("done", job.masked(result) if isinstance(job, CachedJob) else result)
             except BaseException:  # sys.exit() too, which would end this thread alone
@@ -176,12 +179,15 @@ class _WorkerProcess:
         if env:
             env.close()
 
-    def _call_model(self, ticket: int, job: Job[Any], request: Request) -> Reply:
+    def _call_model(self, ticket: int, job: Job[Any], job_thread: int, request: Request) -> Reply:
         request = replace(request, role=job.reports_as) if request.reported else request
         future = self._replies[number := next(self._call_numbers)] = Future()
         self.send("call", ticket, (number, job.id, request))
-        with self._env_lock.not_timed():  # an environment that waits for its Model does not hang
+        with self._env_lock.not_timed(job_thread):  # an environment that waits for its Model does not hang
             reply = future.result()
+        if reply is None:
+            self._stopped.add(ticket)
+            raise EpisodeOver
         if isinstance(reply, ModelError):
             raise reply
         return reply
@@ -196,7 +202,7 @@ class _WorkerProcess:
         ticket = self._ticket_of[threading.get_ident()]
         if has_abandoned_threads():
             self.send("drain", ticket, None)
-        self.send(kind, ticket, payload)
+        self.send("stopped" if ticket in self._stopped else kind, ticket, payload)  # which leaves no error episode
         del self._ticket_of[threading.get_ident()]
 
     def _on_hang(self, thread: int, reason: str) -> None:

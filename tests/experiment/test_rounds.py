@@ -76,3 +76,18 @@ def test_the_rollouts_needed_are_those_for_the_best_rate_that_both_arms_reach():
     curves = {"reshaped": [(100, 0.5), (200, 0.9), (400, 1.0)], "original": [(100, 0.2), (400, 0.8), (800, 0.7)]}
     points = [Point("test", arm, 0, *each, None, None, "") for arm, curve in curves.items() for each in curve]
     assert "80.0%, the best that both reach, reshaped needs 200 rollouts and original 400" in rollouts_needed(points)
+
+
+@pytest.mark.slow
+def test_an_own_wrapping_arm_is_diagnosed_by_its_own_failures_in_a_later_round(tmp_path):
+    call(tmp_path, "envrig", "init", ".")
+    small = (
+        "env.train_tasks=3",
+        "env.eval_tasks=2",
+        "env.max_steps=8",
+        "baseline.rollouts=2",
+        "designer.max_revisions=0",
+    )
+    call(tmp_path, "envrig", "run", *settings(*small, "rounds=2", "extra_arms=[{name: twin, episodes: wrapped}]"))
+    rows = sql(tmp_path, "SELECT cluster_id FROM wrappers WHERE (arm, round, direction) = ('twin', 2, 'easier')")
+    assert rows and all(row["cluster_id"].startswith("twin-s0-r2-") for row in rows)

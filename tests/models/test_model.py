@@ -2,16 +2,19 @@
 
 import asyncio
 import json
+import random
 import time
 from contextlib import closing
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from openai.types.chat import ChatCompletionMessage
 from toys import Counting
 
 import envrig
 from envrig.experiment import layout
+from envrig.experiment.check import check_bridge
 from envrig.experiment.forecast import forecast
 from envrig.runner.journal import Journal
 from envrig.runner.requests import load_request, request_entries
@@ -211,3 +214,79 @@ def test_a_bridge_that_waits_for_its_model_does_not_hang(small):
         llm = {"model": "m", "base_url": server.url}
         [episode] = small.play(env={"bridge": "judged:Judged", "timeout": 1}, llm=llm)
     assert episode.outcome == "success"
+
+
+def test_a_bridge_calls_its_model_from_its_own_threads_and_loops(small):
+    votes = """
+        import asyncio, concurrent.futures, envrig
+        from door import Door
+
+        class Voting(Door):
+            def __init__(self, judge: envrig.Model):
+                self.judge = judge
+
+            def verdict(self):
+                with concurrent.futures.ThreadPoolExecutor() as pool:
+                    replies = [*pool.map(self.judge.generate, "aa"), asyncio.run(self.judge.generate_async("b"))]
+                return envrig.Verdict.of(all(reply.text == "open" for reply in replies))
+    """
+    small.write("voting.py", votes)
+    with ScriptedEndpoint(lambda body: "open", latency=1.5) as server:
+        llm = {"model": "m", "base_url": server.url}
+        [episode] = small.play(env={"bridge": "voting:Voting", "timeout": 1}, llm=llm)
+    assert (episode.outcome, len(set(episode.calls))) == ("success", 3)
+
+
+@pytest.mark.timeout(60)
+def test_a_budget_stops_a_bridge_that_holds_the_lock_while_other_episodes_wait(small, server):
+    small.write("judged.py", JUDGED)
+    agent = {"kind": "speaker:play", "concurrency": 4}
+    with pytest.raises(envrig.EnvrigError, match="used up"):
+        small.play(8, **asking(small, server, env={"bridge": "judged:Judged"}, agent=agent, budget={"tokens": 1}))
+    assert len(server.requests) == 1
+
+
+def test_the_checks_of_a_bridge_spend_within_the_folders_budget(small, server):
+    small.write("judged.py", JUDGED)
+    params = small.setup(**asking(small, server, env={"bridge": "judged:Judged"}, budget={"tokens": 1})).params
+    for _ in range(2):
+        with pytest.raises(envrig.EnvrigError, match="used up"):
+            check_bridge(params)
+    assert len(server.requests) == len(journaled()) == 1
+
+
+def test_the_order_in_which_threads_call_changes_no_request(server, tmp_path):
+    for order in ("abc", "cab"):
+        model = envrig.Model("m", base_url=server.url, journal=tmp_path / "calls.sqlite")
+        assert [model.generate(text).text for text in order] == ["open"] * 3
+    assert len(server.requests) == 3
+
+
+def test_an_sdks_message_is_recorded_and_what_json_cannot_hold_is_not_sent(server):
+    model = envrig.Model("m", base_url=server.url)
+    with pytest.raises(envrig.EnvrigError, match="JSON"):
+        model.generate([{"role": "user", "content": object()}])
+    reply = model.generate([ChatCompletionMessage(role="assistant", content="Hello.")])
+    assert [each["messages"] for each in server.requests] == [[{"role": "assistant", "content": "Hello."}]]
+    assert model.spent.tokens == reply.tokens > 0
+
+
+def test_an_image_does_not_pass_for_a_prompt_that_was_cut():
+    answer = {"choices": [{"message": {"content": "A cat."}}], "usage": {"prompt_tokens": 300}}
+    image = {"type": "image_url", "image_url": {"url": f"data:image/png;base64,{random.randbytes(30_000).hex()}"}}
+    with ScriptedEndpoint(lambda body: Response(200, answer)) as server:
+        assert envrig.Model("m", base_url=server.url).generate([{"role": "user", "content": [image]}]).text == "A cat."
+
+
+def test_a_call_that_fails_after_the_end_leaves_the_verdict():
+    with ScriptedEndpoint(lambda body: Response(500)) as server:
+        model = envrig.Model("m", base_url=server.url, retries=0)
+        with pytest.raises(envrig.ModelError):
+            model.generate("Hello.")
+
+        def agent(env, skills):
+            env.step_all(["up", "submit"])
+            model.generate("Sum it up.")
+
+        episode = envrig.play(agent, Counting(), "to-1")
+    assert episode.outcome == "success" and "no usable reply" in episode.late_error

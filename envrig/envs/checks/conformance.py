@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
+from uuid import uuid4
 
 from envrig.core import Environment, Task
 from envrig.core.registry import make
@@ -72,10 +73,11 @@ def check(bridge: str | Callable[..., Environment], **options: Any) -> CheckRepo
 
 
 def run_checks(tasks: Sequence[Task], run: RunOnNewEnvs) -> CheckReport:
+    version = uuid4().hex  # so that no result comes from a journal
     if not tasks:
         raise EnvrigError("the bridge has no tasks. Check its tasks(), and env.data.")
     tasks = sorted(tasks, key=lambda task: digest(task.id))
-    screened = list(zip(tasks, run([ScreenTaskJob(task) for task in tasks]), strict=True))
+    screened = list(zip(tasks, run([ScreenTaskJob(task, version) for task in tasks]), strict=True))
     # A task that cannot be graded would fail every other check for the same reason.
     playable = [task for task, found in screened if not found.error]
     checks: dict[str, str | None] = dict.fromkeys(["same_seed", *CHECKS])
@@ -84,7 +86,7 @@ def run_checks(tasks: Sequence[Task], run: RunOnNewEnvs) -> CheckReport:
         [one], [other] = run([Walk(playable)]), run([Walk(playable)])
         faults = [each for each in (one, other) if isinstance(each, str)]
         checks["same_seed"] = faults[0] if faults else same_seed(playable, one, other)
-        findings = {name: run([Check(name, playable)])[0] for name in CHECKS}
+        findings = {name: run([Check(name, playable, version)])[0] for name in CHECKS}
         checks |= {name: finding.problem for name, finding in findings.items()}
         skipped += ["same_seed"] * (one == []) + [name for name, finding in findings.items() if finding.skipped]
     skipped += ["reference_passes"] * all(found.reference_passed is None for _, found in screened)

@@ -9,7 +9,7 @@ from pydantic import TypeAdapter
 from envrig.core import Action, Chain, Contract, Environment, Episode, Layer, Task
 from envrig.method.prechecks import effects
 from envrig.method.prechecks.dry_run import DryRun, sent_in
-from envrig.method.prechecks.leaks import Secrets, leak_in, secrets_of
+from envrig.method.prechecks.leaks import KnownSolution, known_solution, leak_in
 from envrig.method.protocols import Ruling
 from envrig.runner.jobs import CachedJob
 from envrig.utils.errors import EnvrigError, LayerError
@@ -32,7 +32,7 @@ class PrecheckResult:
     ruling: Ruling | None = None
     reason: str = ""
     example: Episode | None = None
-    secrets: Sequence[Secrets] = ()
+    secrets: Sequence[KnownSolution] = ()
     retry: bool = False
 
 
@@ -101,26 +101,26 @@ def _precheck(dry_run: DryRun, recorded: Sequence[Episode]) -> PrecheckResult:
     )
 
 
-def cheat_in(episode: Episode, secrets: Sequence[Secrets]) -> str | None:
+def cheat_in(episode: Episode, secrets: Sequence[KnownSolution]) -> str | None:
     if effects.is_handed_a_win(episode):
         return "a task was won before the agent acted"
     return next(filter(None, (leak_in(episode, each) for each in secrets)), None)
 
 
-def _known_solutions(dry_run: DryRun, recorded: Sequence[Episode]) -> tuple[list[Action], list[Secrets]]:
+def _known_solutions(dry_run: DryRun, recorded: Sequence[Episode]) -> tuple[list[Action], list[KnownSolution]]:
     """A way through the task and those that are chained to it, and what each must keep from the agent."""
     best_win = min((sent_in(each) for each in recorded if each.won), key=len, default=[])
     tasks = [(dry_run.env, dry_run.task_id, best_win)]
     for chain in (layer for layer in dry_run.layers if isinstance(layer, Chain)):
         tasks.append((dry_run.env._others[chain.env] if chain.env else dry_run.env, chain.task_id, []))
-    way, secrets = [], list[Secrets]()
+    way, secrets = [], list[KnownSolution]()
     for env, task_id, otherwise in tasks:
         opening = env.reset(task_id)
         solution = env.solution() or otherwise
         way += solution
         # A chained task's opening comes out of a layer, and is no leak.
         public = env.task(task_id).goal + (f" {opening.text}" if secrets else "")
-        secrets.append(secrets_of(solution, public, env.tools()))
+        secrets.append(known_solution(solution, public, env.tools()))
     return way, secrets
 
 

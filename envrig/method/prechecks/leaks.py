@@ -10,7 +10,7 @@ _TELLING_STEPS = 3  # naming fewer is how a Contract says what it wants
 
 
 @dataclass(frozen=True)
-class Secrets:
+class KnownSolution:
     """What must not be shown, each in the form that `_plain` gives.
 
     Attributes:
@@ -24,20 +24,20 @@ class Secrets:
     alternatives: list[str] = field(default_factory=list)
 
 
-def secrets_of(solution: Sequence[Action], goal: str, tools: Sequence[Tool]) -> Secrets:
+def known_solution(solution: Sequence[Action], goal: str, tools: Sequence[Tool]) -> KnownSolution:
     steps = list(dict.fromkeys(_plain(str(action)) for action in solution))
     if not solution or solution[-1].command is not None:
-        return Secrets(steps)
+        return KnownSolution(steps)
     last = solution[-1]
     answer = [text for value in last.args.values() if (text := _plain(str(value))).strip() and text not in _plain(goal)]
     schemas = [
         each for tool in tools if tool.name == last.name for each in tool.parameters.get("properties", {}).values()
     ]
     options = {_plain(str(option)) for schema in schemas for option in schema.get("enum", ())}
-    return Secrets(steps, answer, sorted(options.difference(answer)))
+    return KnownSolution(steps, answer, sorted(options.difference(answer)))
 
 
-def leak_in(episode: Episode, secrets: Secrets) -> str | None:
+def leak_in(episode: Episode, secrets: KnownSolution) -> str | None:
     pairs = list(_seen_and_said(episode, secrets))
 
     def added(text: str, among: Sequence[tuple[str, str]] = pairs) -> bool:
@@ -54,7 +54,7 @@ def leak_in(episode: Episode, secrets: Secrets) -> str | None:
     return "it lists only the winning action at every step" if _is_led(episode) else None
 
 
-def _seen_and_said(episode: Episode, secrets: Secrets) -> Iterator[tuple[str, str]]:
+def _seen_and_said(episode: Episode, secrets: KnownSolution) -> Iterator[tuple[str, str]]:
     """Wherever a Contract altered an observation: that, and all that could honestly be in it, an echo too."""
     assert episode.opening
     staged = [step.env_observation for step in episode.steps if not step.action]
