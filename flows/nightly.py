@@ -9,10 +9,10 @@ from prefect.client.schemas.objects import State
 from pydantic import NonNegativeFloat, NonNegativeInt
 
 from envrig.experiment import layout
+from envrig.experiment.commands.withdraw import replace_rejected_start_banks, withdraw_rejected
 from envrig.experiment.journal_files import commit_files, open_journal
 from envrig.experiment.runs import choose_name, save_run
 from envrig.experiment.setup import Setup
-from envrig.experiment.withdraw import replace_rejected_start_banks, withdraw_rejected
 from envrig.method.gate.promotions import Promotions
 from envrig.params.file import load_params, set_params
 from envrig.results.store.query import last_round_in, query_store

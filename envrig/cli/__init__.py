@@ -87,7 +87,7 @@ def scale(
 ) -> None:
     """Run the experiment at several numbers of training tasks, and plot success against tasks and rollouts."""
     from envrig.cli.output import print_findings
-    from envrig.experiment.scale import scale as run_sizes
+    from envrig.experiment.commands.scale import scale as run_sizes
 
     layout.require_experiment()
     print_findings(*run_sizes(sizes or (3, 6, 12, 25, 50, 100, 300), settings or (), output, yes))
@@ -122,7 +122,7 @@ def check(
 ) -> None:
     """Test that a bridge keeps its contract, and list its broken tasks. This plays it, so never a live system."""
     from envrig.cli.output import print_report
-    from envrig.experiment.check import check_bridge
+    from envrig.experiment.commands.check import check_bridge
     from envrig.params.file import params_with_overrides
 
     report = check_bridge(params_with_overrides(layout.PARAMS, settings or (), bridge))
@@ -147,7 +147,7 @@ def try_(
 ) -> None:
     """Check a wrapper for free, roll it out, and show what it changed. A refusal exits with 1."""
     from envrig.cli.output import print_tried
-    from envrig.experiment.try_wrapper import try_wrapper
+    from envrig.experiment.commands.try_wrapper import try_wrapper
 
     tried = try_wrapper(_setup(settings), file, rollouts)
     print_tried(tried, as_json)
@@ -165,7 +165,7 @@ def review(
 ) -> None:
     """Show each wrapper with its evidence, and record approve or reject: by flags, or at a prompt."""
     from envrig.cli.review import go_through, prompt
-    from envrig.experiment import review as reviewing
+    from envrig.experiment.commands import review as reviewing
 
     layout.require_experiment()
     rows = reviewing.reviewable()
@@ -210,7 +210,7 @@ def diagnose(
 ) -> None:
     """Rank the ways in which the imported episodes fail, propose a guard for each, and mine skills."""
     from envrig.cli.output import print_diagnosis
-    from envrig.experiment.diagnose import diagnose_store
+    from envrig.experiment.commands.diagnose import diagnose_store
 
     print_diagnosis(diagnose_store(store, guards, settings or ()), as_json)
 
@@ -237,7 +237,7 @@ def audit(
 ) -> None:
     """Test each skill by switching it off on the dev tasks that retrieve it."""
     from envrig.cli.output import print_effects
-    from envrig.experiment.audit import audit_bank
+    from envrig.experiment.commands.audit import audit_bank
 
     experiment = _experiment()
     if estimate:
@@ -255,7 +255,7 @@ def promote(
 ) -> None:
     """Make a bank the current one, if it wins more dev tasks at a fair cost and is no less safe."""
     from envrig.cli.output import print_decision
-    from envrig.experiment.promote import go_back
+    from envrig.experiment.commands.promote import go_back
 
     experiment = _experiment()
     if back and bank:
@@ -276,7 +276,7 @@ def train(
 ) -> None:
     """Train by GRPO on the wrapped tasks and on the original ones, and compare the two."""
     from envrig.cli.output import print_findings
-    from envrig.experiment import train as training
+    from envrig.experiment.commands import train as training
 
     layout.require_experiment()
     how = training.Training(model, steps, batch, group, learning_rate)
@@ -293,7 +293,7 @@ def serve(
     sessions: Annotated[int, typer.Option(min=1, help="The most episodes at once.")] = 64,
 ) -> None:
     """Offer wrapped tasks as an OpenEnv server."""
-    from envrig.experiment.pools import experiment_pool
+    from envrig.experiment.commands.pools import experiment_pool
 
     require_extra("openenv", "envrig serve")
     setup = _setup(settings)

@@ -21,7 +21,7 @@ def skills(
     seed: Annotated[int | None, typer.Option(help="Default: the lowest.")] = None,
 ) -> None:
     """Write a bank as Agent Skills folders, and as one block for a prompt."""
-    from envrig.experiment.banks import export_skills
+    from envrig.experiment.commands.banks import export_skills
 
     export_skills(store, folder, arm, seed)
 

@@ -7,7 +7,7 @@ from dataclasses import asdict
 import polars as pl
 
 from envrig.envs.checks.conformance import CheckReport
-from envrig.experiment.try_wrapper import Tried
+from envrig.experiment.commands.try_wrapper import Tried
 from envrig.logs.diagnosis.summary import Summary
 from envrig.method.gate.audit import Effect
 from envrig.method.gate.promotions import Decision

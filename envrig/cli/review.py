@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Callable, Sequence
 
-from envrig.experiment.review import evidence_for, record
+from envrig.experiment.commands.review import evidence_for, record
 from envrig.method.rows import WrapperRow
 from envrig.utils.masking import masked
 from envrig.utils.texts import printable

@@ -13,18 +13,18 @@ import polars as pl
 from pydantic_core import PydanticSerializationError, to_json
 
 from envrig.experiment import layout
-from envrig.experiment.audit import audit_bank
-from envrig.experiment.banks import export_skills
 from envrig.experiment.child_process import call_in_folder
+from envrig.experiment.commands.audit import audit_bank
+from envrig.experiment.commands.banks import export_skills
+from envrig.experiment.commands.promote import promote
+from envrig.experiment.commands.try_wrapper import Tried, try_wrapper
 from envrig.experiment.create import create_experiment
 from envrig.experiment.forecast import Forecast
 from envrig.experiment.journal_files import recorded_request
 from envrig.experiment.presets import preset_named
-from envrig.experiment.promote import promote
 from envrig.experiment.run import estimate_run, run_experiment
 from envrig.experiment.runs import fetch_store, saved_runs
 from envrig.experiment.setup import Setup
-from envrig.experiment.try_wrapper import Tried, try_wrapper
 from envrig.method.gate.audit import Effect
 from envrig.method.gate.promotions import Decision
 from envrig.params.file import params_with_overrides

@@ -8,9 +8,10 @@ import pytest
 from report_stores import insert, new_store
 
 from envrig import EnvrigError, Skill
-from envrig.experiment import layout, review
-from envrig.experiment import promote as gate
-from envrig.experiment.audit import audit_bank
+from envrig.experiment import layout
+from envrig.experiment.commands import promote as gate
+from envrig.experiment.commands import review
+from envrig.experiment.commands.audit import audit_bank
 from envrig.experiment.rejections import read_start_banks
 from envrig.experiment.setup import Setup
 from envrig.flows import nightly

@@ -6,7 +6,7 @@ import json
 import pytest
 from experiments import call, rollouts_run, settings, sql, stages_run
 
-from envrig.experiment.scale import Point, rollouts_needed
+from envrig.experiment.commands.scale import Point, rollouts_needed
 
 SPENT = """SELECT arm, count(*) AS n FROM episodes WHERE stage IN ('validate', 'control') AND round = {}
     GROUP BY ALL"""

@@ -13,8 +13,8 @@ from toys import bag_of_words
 from envrig import EnvrigError, Guard
 from envrig.cli.import_logs import import_files
 from envrig.cli.output import print_diagnosis
-from envrig.experiment.diagnose import diagnose_store
-from envrig.experiment.log_roles import LogSetup
+from envrig.experiment.commands.diagnose import diagnose_store
+from envrig.experiment.commands.log_roles import LogSetup
 from envrig.logs.diagnosis.imported import imports_version
 from envrig.results.exports import write_skills
 from envrig.results.store.query import query_store

@@ -8,8 +8,8 @@ from advised import write_own_skills
 from toys import bag_of_words
 
 from envrig import EnvrigError, Episode, Skill, Verdict
-from envrig.experiment.audit import audit_bank
-from envrig.experiment.promote import go_back, promote
+from envrig.experiment.commands.audit import audit_bank
+from envrig.experiment.commands.promote import go_back, promote
 from envrig.experiment.setup import Setup
 from envrig.method.gate.audit import Effect, with_findings
 from envrig.method.gate.gate import judge

@@ -14,7 +14,7 @@ from toys import Counting
 
 import envrig
 from envrig.experiment import layout
-from envrig.experiment.check import check_bridge
+from envrig.experiment.commands.check import check_bridge
 from envrig.experiment.forecast import forecast
 from envrig.runner.journal import Journal
 from envrig.runner.requests import load_request, request_entries

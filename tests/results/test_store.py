@@ -18,7 +18,7 @@ from typer.testing import CliRunner
 from envrig.cli import app
 from envrig.cli.import_logs import import_files
 from envrig.cli.output import print_diagnosis
-from envrig.experiment.diagnose import diagnose_store
+from envrig.experiment.commands.diagnose import diagnose_store
 from envrig.logs.diagnosis.imported import imported_findings, imports_version
 from envrig.results.store.build import build_store, refresh_promotions
 from envrig.results.store.imports import refresh_imports

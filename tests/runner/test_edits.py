@@ -7,7 +7,7 @@ import pytest
 from scripted import calling
 
 from envrig import Chain, Contract, EnvrigError, Wrapper
-from envrig.experiment.try_wrapper import try_wrapper
+from envrig.experiment.commands.try_wrapper import try_wrapper
 from envrig.testing import ScriptedEndpoint, play_every_role
 from envrig.utils.identity import data_digest
 

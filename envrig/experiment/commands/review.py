@@ -9,10 +9,10 @@ from pydantic import TypeAdapter
 
 from envrig.core import Episode
 from envrig.experiment import layout
+from envrig.experiment.commands.views import changes_view, layers_view
+from envrig.experiment.commands.withdraw import withdraw_rejected
 from envrig.experiment.rejections import episodes_of
 from envrig.experiment.reviews import Review, add_reviews, load_reviews
-from envrig.experiment.views import changes_view, layers_view
-from envrig.experiment.withdraw import withdraw_rejected
 from envrig.method.prechecks.effects import makes_a_difference
 from envrig.method.rows import EpisodeRow, Round, WrapperRow
 from envrig.utils.errors import EnvrigError, suggest

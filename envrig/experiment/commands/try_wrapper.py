@@ -6,9 +6,9 @@ from pathlib import Path
 from envrig.core import Chain, Episode, Task, Wrapper
 from envrig.experiment import layout
 from envrig.experiment.bridges import versioned
-from envrig.experiment.command_run import command_run, scratch_run
+from envrig.experiment.commands.command_run import command_run, scratch_run
+from envrig.experiment.commands.views import changes_view
 from envrig.experiment.setup import Setup
-from envrig.experiment.views import changes_view
 from envrig.method.generate import ProposeJob
 from envrig.method.objectives.base import Objective, objective_from
 from envrig.method.objectives.trial import Candidate, Trial

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from envrig.core import Skill, Task
 from envrig.experiment import layout
-from envrig.experiment.command_run import command_run
+from envrig.experiment.commands.command_run import command_run
 from envrig.experiment.rejections import refuse_if_rejected, rejected_episodes
 from envrig.experiment.reviews import load_decisions
 from envrig.experiment.setup import Setup

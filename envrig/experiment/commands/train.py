@@ -8,8 +8,8 @@ from pathlib import Path
 import polars as pl
 
 from envrig.core import Wrapper
+from envrig.experiment.commands.pools import experiment_pool
 from envrig.experiment.journal_files import open_journal
-from envrig.experiment.pools import experiment_pool
 from envrig.experiment.setup import Setup
 from envrig.method.rows import Round
 from envrig.method.tasks import scored_tasks

@@ -5,9 +5,9 @@ from pathlib import Path
 from envrig.core import Episode
 from envrig.core.measures import measured
 from envrig.experiment import layout
-from envrig.experiment.banks import bank_folder, dev_tasks, paired_rollouts, retrieved
+from envrig.experiment.commands.banks import bank_folder, dev_tasks, paired_rollouts, retrieved
+from envrig.experiment.commands.withdraw import locked_promotions, withdraw_rejected
 from envrig.experiment.setup import Setup
-from envrig.experiment.withdraw import locked_promotions, withdraw_rejected
 from envrig.method.gate.gate import Evidence, Outcome, judge, too_few
 from envrig.method.gate.promotions import Decision, Promotions
 from envrig.results.banks import read_bank

@@ -11,7 +11,7 @@ import numpy as np
 
 from envrig.core import Environment, Episode, Observation, Step, Task, Tool
 from envrig.experiment import layout
-from envrig.experiment.command_run import command_run
+from envrig.experiment.commands.command_run import command_run
 from envrig.experiment.setup import Setup
 from envrig.logs.diagnosis.flaw import Flaw
 from envrig.logs.diagnosis.search import MAX_CITED, Finding, Member, Search, cited_in

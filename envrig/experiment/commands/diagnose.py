@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from envrig.core import Episode
-from envrig.experiment.log_roles import LogSetup, designers_findings, miners_skills
+from envrig.experiment.commands.log_roles import LogSetup, designers_findings, miners_skills
 from envrig.logs.diagnosis import guards
 from envrig.logs.diagnosis.rows import EXAMPLES, lessons, write_diagnosis
 from envrig.logs.diagnosis.search import Finding, Search

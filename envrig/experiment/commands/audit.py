@@ -4,7 +4,7 @@ import logging
 import shutil
 from pathlib import Path
 
-from envrig.experiment.banks import bank_folder, dev_tasks, paired_rollouts, retrieved
+from envrig.experiment.commands.banks import bank_folder, dev_tasks, paired_rollouts, retrieved
 from envrig.experiment.setup import Setup
 from envrig.method.gate.audit import Effect, audit
 from envrig.results.banks import PROMPT_FILE, bank_prompt, files_under, skill_folders

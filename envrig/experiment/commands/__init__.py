@@ -1,0 +1,1 @@
+"""The work of the commands beside `run`, which return what the CLI prints."""
