@@ -182,7 +182,9 @@ class Model:
         try:
             return self._gateway.call(job_id, request)
         except EnvrigError as error:
-            raise (error.__cause__ if isinstance(error.__cause__, ModelError) else error) from None
+            if isinstance(cause := error.__cause__, ModelError):
+                raise ModelError(str(cause), cause.retryable) from None
+            raise
 
 
 class RoleModel(Model):
