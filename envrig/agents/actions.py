@@ -1,6 +1,7 @@
 """Actions as a model writes them: in a tool call, or as text."""
 
 import json
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,6 +9,20 @@ from pydantic_core import from_json
 
 from envrig.core import Action, Tool
 from envrig.models.chat import FormatError
+
+# `tool_call` is a chat template's own tag, which reaches us where the server's parser misses it.
+_CLOSED = re.compile(r"<(action|tool_call)>((?:(?!<\1>).)*?)</\1>", re.DOTALL | re.IGNORECASE)
+_UNCLOSED = re.compile(r"<(action|tool_call)>((?:(?!<\1>).)*)\Z", re.DOTALL | re.IGNORECASE)
+
+
+def first_in(text: str, is_complete: bool) -> tuple[str, str | None]:
+    """The text as far as it is kept, and its first action. A later one may rest on a result that the model made up.
+
+    A stop string can take the closing tag from a reply that is complete.
+    """
+    if not (found := _CLOSED.search(text) or (is_complete and _UNCLOSED.search(text))):
+        return text, None
+    return text[: found.end()], found[2].strip()
 
 
 def takes_commands(tools: Sequence[Tool]) -> bool:
@@ -47,6 +62,7 @@ def _action(name: Any, arguments: Any) -> Action:
     if not (name and isinstance(name, str)):
         raise FormatError("The action names no tool.")
     # Servers send the arguments as JSON text or, in llama.cpp's case, as an object.
+    name = name.partition("<|")[0]  # a parser may leave a special token on it
     return Action(name, _json_object(arguments, "The arguments must be one complete JSON object."))
 
 

@@ -3,6 +3,9 @@
 from envrig.models.model import Message
 from envrig.utils.sizes import clip
 
+_SIGNED = ("thinking_blocks", "reasoning_details")  # valid only after the very history that they were written for
+REASONING = ("reasoning_content", "reasoning", *_SIGNED)
+
 
 class Conversation:
     """The instructions and the task stay, and the oldest turns go.
@@ -28,6 +31,8 @@ class Conversation:
             while len(self._turns) > 1 and self._size() > max_chars // 2:
                 del self._turns[0]
                 self._dropped = True
+            for messages, _ in self._turns:
+                messages[0] = {key: value for key, value in messages[0].items() if key not in _SIGNED}
         task += "\n\n(Your earliest steps are no longer shown.)" if self._dropped else ""
         opening = [{"role": "system", "content": self.system}, {"role": "user", "content": task}]
         history = [message for messages, _ in self._turns for message in messages]

@@ -5,10 +5,10 @@ from dataclasses import asdict, replace
 from typing import Any
 
 from envrig.agents import actions
-from envrig.agents.conversation import Conversation
+from envrig.agents.conversation import REASONING, Conversation
 from envrig.core import Action, Observation, Session, Tool
 from envrig.core.calls import Reply
-from envrig.models.chat import Chat, FormatError, tagged
+from envrig.models.chat import Chat, FormatError
 from envrig.models.model import Model
 from envrig.utils.errors import ModelError
 from envrig.utils.sizes import clip
@@ -100,18 +100,19 @@ class _Dialogue:
         return bool(wanted)
 
     def _follow_text(self, reply: Reply) -> bool:
-        said, listed = reply.text, self._session.observation.actions
+        listed = self._session.observation.actions
+        said, written = actions.first_in(reply.text, is_complete=reply.finish_reason != "length")
         try:
-            tags = tagged(said, "action")
-            written = tags[-1][1].strip() if tags else actions.listed_as(said, listed)
-            if not written:
+            if not (written := written or actions.listed_as(said, listed)):
                 raise FormatError("Your reply held no action.")
             action = actions.from_text(written, self._session.tools, listed)
             answer, acted = self._shown(self._session.step(action)), True
         except FormatError as problem:
             answer, acted = self._chat.prompt("malformed", problem=problem, **self._format), False
+        # Some providers refuse a history whose replies lack their reasoning.
+        reasoning = {key: reply.message[key] for key in REASONING if reply.message.get(key) and self._chat.native_tools}
         self._conversation.add_turn(
-            {"role": "assistant", "content": clip(said, self._chat.max_chars // 5) or "(nothing)"},
+            {"role": "assistant", "content": clip(said, self._chat.max_chars // 5) or "(nothing)"} | reasoning,
             {"role": "user", "content": answer},
         )
         return acted

@@ -85,7 +85,7 @@ class Reply:
 
     @property
     def is_empty(self) -> bool:
-        return not (self.message.get("content") or self.message.get("tool_calls"))
+        return not any(self.message.get(key) for key in ("content", "tool_calls", "refusal"))
 
 
 @dataclass(frozen=True)

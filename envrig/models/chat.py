@@ -65,10 +65,13 @@ class Chat:
         for _ in range(2):
             # A call that fails stops the run: going on without its answer would let an outage change the result.
             try:
-                said = self.send(messages).text
+                reply = self.send(messages)
             except PromptRejectedError:
                 break
+            said = reply.text
             try:
+                if reply.finish_reason == "length":  # what looks like an answer may be a draft
+                    raise FormatError("Your reply was cut off. Be brief.")
                 # Small models hand back the format's own placeholders, which would pass for an answer.
                 if copied := [tag for tag in _ONE_LINE_TAG.finditer(system) if tag[0] in said]:
                     raise FormatError(f"You copied the description of <{copied[0][1]}>. Put your own answer there.")

@@ -1,14 +1,12 @@
-"""The one client, for any endpoint that speaks OpenAI's chat completions. Every retry happens here."""
+"""The one client, for any endpoint that speaks OpenAI's chat completions. Only it retries."""
 
 import json
 import logging
-import re
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
 from dataclasses import replace
 from functools import cache
-from typing import Any
 
 import httpx2
 import openai
@@ -17,32 +15,18 @@ from pydantic_core import to_json
 
 from envrig.core.calls import Reply, Request
 from envrig.models.endpoints import address_of, has_openai_settings, key_advice, key_for
-from envrig.models.responses import WARNINGS, error_text, read_response
+from envrig.models.http_errors import error_in, error_text, is_about_tools, kind_of, retry_after
+from envrig.models.responses import WARNINGS, read_response, unreadable_call
+from envrig.models.retries import AdaptiveLimit, RetryableError, retrying
 from envrig.params import LlmParams
 from envrig.utils.errors import EnvrigError, ModelError
 from envrig.utils.texts import encodable
 
 logger = logging.getLogger(__name__)
 _TRIES_BEFORE_A_NOTE = 3
-_MAX_WAIT = 120.0
-_BACK_OFF = tenacity.wait_exponential(multiplier=0.5, max=30) + tenacity.wait_random(0, 0.25)
 _MIN_SECRET_CHARS = 8  # masking a stand-in key such as "x" would garble replies
 
 _PLAIN_HEADERS = ("host", "accept", "accept-encoding", "connection", "content-type", "content-length", "user-agent")
-
-_QUOTA = re.compile(r"insufficient_quota|credit balance|insufficient (balance|credits|funds)", re.IGNORECASE)
-_BAD_KEY = re.compile(r"api[ _-]?key", re.IGNORECASE)
-_TOO_LONG = re.compile(
-    r"context[ _](length|size|window)|maximum (number of tokens|model length)|prompt is too long", re.IGNORECASE
-)
-_FILTERED = re.compile(r"content[ _](filter|policy|management)|usage polic", re.IGNORECASE)
-_NO_TOOLS = re.compile(r"\btool|function.?call", re.IGNORECASE)
-
-
-class _RetryableError(Exception):
-    def __init__(self, message: str, retry_after: float | None = None) -> None:
-        super().__init__(message)
-        self.retry_after = retry_after
 
 
 class Clients:
@@ -67,6 +51,7 @@ class Client:
         self._is_foreign = not has_openai_settings(params)
         self._tls = httpx2.create_ssl_context()
         self._noted = False
+        self._limit = AdaptiveLimit()
         self._idle: list[openai.OpenAI] = []
         self._host = httpx2.URL(address_of(params)).netloc.decode()
 
@@ -98,33 +83,33 @@ class Client:
 
     def complete(self, request: Request) -> Reply:
         """Raises ModelError if this call failed, and EnvrigError if every other would too."""
-        retrying = tenacity.Retrying(
-            retry=tenacity.retry_if_exception_type(_RetryableError),
-            stop=tenacity.stop_after_attempt(self._params.retries + 1),
-            wait=_wait,
-            before_sleep=self._log_retry,
-            reraise=True,
-        )
+        tries = retrying(self._params.retries, self._log_retry)
         try:
-            return retrying(self._attempt, request)
-        except _RetryableError as error:
-            tries = self._params.retries + 1
-            raise ModelError(f"{self._host} gave no usable reply in {tries} tries. The last: {error}", True) from None
+            return tries(self._attempt, request)
+        except RetryableError as error:
+            count = tries.statistics["attempt_number"]
+            raise ModelError(f"{self._host} gave no usable reply in {count} tries. The last: {error}", True) from None
 
     def _attempt(self, request: Request) -> Reply:
-        started = time.perf_counter()
-        try:
-            with self._connection() as client:
-                response = self._post(client, request)
-        except openai.APIStatusError as error:
-            return self._declined(request, error.status_code, self._masked(error.response.text), error.response.headers)
-        except (openai.APIConnectionError, httpx2.RequestError) as error:
-            raise _RetryableError(self._masked(f"{error.__cause__ or error}. Is it running at llm.base_url?")) from None
-        text = self._masked(response.decode(errors="replace"))
-        try:
-            reply = read_response(json.loads(text), request, self._chooses_format(request))
-        except (ValueError, RecursionError):
-            raise _RetryableError(f"HTTP 200 without a completion: {error_text(text)}") from None
+        with self._limit.slot(), self._connection() as client:
+            started = time.perf_counter()
+            try:
+                text = self._masked(self._post(client, request).decode(errors="replace"))
+            except openai.APIStatusError as error:
+                body = self._masked(error.response.text)
+                return self._declined(request, error.status_code, body, error.response.headers)
+            except (openai.APITimeoutError, httpx2.TimeoutException, TimeoutError):
+                advice = "Raise llm.timeout, or lower llm.concurrency if the server queues its calls."
+                raise RetryableError(f"it took more than {self._params.timeout:g} s. {advice}", "timeout") from None
+            except (openai.APIConnectionError, httpx2.RequestError) as error:
+                cause = self._masked(str(error.__cause__ or error))
+                raise RetryableError(f"{cause}. Is it running at llm.base_url?") from None
+            try:
+                reply = read_response(json.loads(text), request, self._chooses_format(request))
+            except (ValueError, RecursionError):
+                if isinstance(status := error_in(text).get("code"), int) and status >= 400:  # as OpenRouter sends them
+                    return self._declined(request, status, text, {})
+                raise RetryableError(f"HTTP 200 without a completion: {error_text(text)}") from None
         return replace(reply, seconds=time.perf_counter() - started)
 
     def _post(self, client: openai.OpenAI, request: Request) -> bytes:
@@ -136,40 +121,38 @@ class Client:
         with closing(response):
             for chunk in response.iter_bytes():
                 if time.monotonic() > deadline:  # some servers send blanks to keep a connection alive
-                    raise _RetryableError(f"the reply took more than {self._params.timeout:g} s (llm.timeout)")
+                    raise TimeoutError
                 chunks.append(chunk)
         return b"".join(chunks)
 
     def _declined(self, request: Request, status: int, body: str, headers: Mapping[str, str]) -> Reply:
-        said, model = f"HTTP {status}: {error_text(body)}", request.body["model"]
-        if status == 402 or _QUOTA.search(body):
-            raise EnvrigError(
-                f"the account at {self._host} is out of credit ({said}). Top it up, and run again."
-            ) from None
-        if status == 429 and "request too large" in body.lower() and not request.check:
-            return Reply(rejection="too_long", warning="too_long")  # it exceeds a whole minute's limit
-        if status in (408, 409, 429) or (status >= 500 and not (request.check and _NO_TOOLS.search(body))):
-            raise _RetryableError(said, _retry_after(headers)) from None
-        if status in (401, 403) or _BAD_KEY.search(body):
+        kind, said = kind_of(status, body), f"HTTP {status}: {error_text(body)}"
+        if kind == "quota":
+            fix = "Top it up or wait for its quota, and run again."
+            raise EnvrigError(f"the account at {self._host} is out of credit ({said}). {fix}") from None
+        if kind == "key":
             if not self._key:
                 raise EnvrigError(f"{self._host} wants a key ({said}): {key_advice(self._params)}") from None
             variable = self._params.key_variable
             raise EnvrigError(f"{self._host} refused the key in {variable} ({said}). Set a valid one.") from None
-        if request.check and _NO_TOOLS.search(body) and status != 404:
+        if kind == "bad_call":
+            return unreadable_call(request, error_in(body).get("failed_generation"))
+        if request.check and kind != "rate_limit" and is_about_tools(body):
             if request.is_agents and self._params.tool_format == "native":
                 raise EnvrigError(f"{self._host} refuses tools ({said}). Set llm.tool_format to text.") from None
+            logger.debug("%s refuses tools: %s", self._host, said)
             return Reply(rejection="no_tools", warning="tools_ignored" if self._chooses_format(request) else None)
+        if kind in ("rate_limit", "transient"):
+            raise RetryableError(said, "rate_limit" if status == 429 else None, retry_after(headers, body)) from None
         if request.check or status == 404:
             raise EnvrigError(
-                f"{self._host} does not serve '{model}' as asked ({said}). "
-                "Check llm.model, llm.sampling, llm.send_seed, and llm.base_url, which often ends in /v1."
+                f"{self._host} does not serve '{request.body['model']}' as asked ({said}). Check llm.model, "
+                f"llm.sampling, llm.send_seed, and llm.base_url, which often ends in /v1, in {request.role}.llm too."
             ) from None
-        if _TOO_LONG.search(body):
-            return Reply(rejection="too_long", warning="too_long")
-        if "model output limit was reached" in body:
-            return Reply(warning="reply_cut")
-        if _FILTERED.search(body) and not request.is_agents:
-            return Reply(rejection="filtered", warning="filtered")
+        if kind in ("too_long", "filtered"):
+            return Reply(rejection=kind, warning=kind)
+        if kind == "reply_cut":
+            return Reply(warning=kind)
         raise ModelError(f"{self._host} rejected a request ({said})") from None
 
     def _chooses_format(self, request: Request) -> bool:
@@ -187,15 +170,3 @@ class Client:
         if len(self._key) < _MIN_SECRET_CHARS:
             return text
         return text.replace(self._key, "[key]").replace(self._key.replace("/", r"\/"), "[key]")
-
-
-def _retry_after(headers: Mapping[str, str]) -> float | None:
-    try:
-        return min(max(0.0, float(headers["retry-after"])), _MAX_WAIT)
-    except (KeyError, ValueError):
-        return None
-
-
-def _wait(state: tenacity.RetryCallState) -> float:
-    error: Any = state.outcome and state.outcome.exception()
-    return _BACK_OFF(state) if error.retry_after is None else float(error.retry_after)

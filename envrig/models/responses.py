@@ -8,13 +8,17 @@ from pydantic import BaseModel, Field
 from envrig.core.calls import Reply, Request, text_of
 from envrig.core.plain import require_shallow
 from envrig.utils.sizes import tokens_in
+from envrig.utils.texts import encodable
 
 WARNINGS = {
     "tools_ignored": "the server ignores or refuses tools, so the agent uses the text format.",
     "prompt_cut": "the server counted far fewer prompt tokens than were sent, so the prompt is being shortened. Raise "
     "its context (Ollama: OLLAMA_CONTEXT_LENGTH) or lower llm.context_tokens.",
     "too_long": "a prompt was too long for the server and is being shortened. Lower llm.context_tokens.",
-    "filtered": "the provider's content filter declined a question of the designer or the miner, which is skipped.",
+    "filtered": "the provider's content filter declined a call. An agent's episode is then an error, and a "
+    "question of the designer or the miner is skipped.",
+    "refused": "the model refused to answer. That counts as a malformed reply.",
+    "bad_call": "the server could not parse a tool call of the model. That counts as a malformed reply.",
     "only_reasoning": "a reply held reasoning and no answer. Check the server's reasoning parser (vLLM: "
     "--reasoning-parser), or raise the token limit in llm.sampling.",
     "reply_cut": "a reply was cut off at its token limit. Raise that in llm.sampling.",
@@ -65,6 +69,7 @@ def read_response(body: Any, request: Request, choosing_format: bool) -> Reply:
         cached_tokens=int((usage.prompt_tokens_details or {}).get("cached_tokens") or 0),
         completion_tokens=completion_tokens if usage.prompt_tokens else tokens_in(message),
         reasoning_tokens=int((usage.completion_tokens_details or {}).get("reasoning_tokens") or 0),
+        rejection="filtered" if choice.finish_reason == "content_filter" else None,
         warning="tools_ignored" if ignored_tools else _warning(request, choice, usage),
     )
 
@@ -75,6 +80,8 @@ def _warning(request: Request, choice: _Choice, usage: _Usage) -> str | None:
     sent = sum(len(text) - text.count("  ") * 2 for text in texts)  # runs of blanks take hardly any tokens
     if usage.prompt_tokens and sent > max(_SHORT_PROMPT, usage.prompt_tokens * _IMPLAUSIBLE_CHARACTERS_PER_TOKEN):
         return "prompt_cut"
+    if choice.finish_reason == "content_filter" or message.get("refusal"):
+        return "filtered" if choice.finish_reason == "content_filter" else "refused"
     answered = message.get("content") or message.get("tool_calls")
     if not answered and (message.get("reasoning_content") or message.get("reasoning")):
         return "only_reasoning"
@@ -83,13 +90,8 @@ def _warning(request: Request, choice: _Choice, usage: _Usage) -> str | None:
     return None if usage.prompt_tokens else "no_usage"
 
 
-def error_text(body: str) -> str:
-    """The message in an error body, on one short line. Gemini wraps its errors in a list."""
-    try:
-        error = json.loads(body)
-        error = error[0] if isinstance(error, list) else error
-        error = error.get("error") or error.get("detail") or error
-        body = str(error["message"] if isinstance(error, dict) else error)
-    except (ValueError, LookupError, AttributeError):
-        pass
-    return " ".join(body.split())[:300]
+def unreadable_call(request: Request, written: object) -> Reply:
+    """Some servers answer a tool call that they cannot parse with an HTTP error. That is still the model's slip."""
+    message = {"role": "assistant", "content": encodable(str(written or "(a tool call that could not be read)"))}
+    prompt, completion = tokens_in(request.body["messages"]), tokens_in(message)
+    return Reply(message, prompt_tokens=prompt, completion_tokens=completion, warning="bad_call")

@@ -46,11 +46,11 @@ class LlmParams(Section):
     price: PriceParams | None = None
     """Dollars per million tokens: `{input: 0.4, cached: 0.1, output: 1.6}`."""
     concurrency: Annotated[Count, Field(le=512)] = 16
-    """Calls in flight, over all roles."""
-    timeout: Seconds = 120
+    """The most calls in flight, over all roles. Fewer are sent while a server limits or times out."""
+    timeout: Seconds = 600
     """Seconds that one try of a call may take."""
     retries: Annotated[CountOrZero, Field(le=100)] = 8
-    """Further tries per call."""
+    """Further tries per call. A rate limit is waited out for 30 s per retry."""
 
     @field_validator("key_variable")
     @classmethod

@@ -6,6 +6,7 @@ from scripted import last_said, model, role_model
 from toys import Counting
 
 from envrig import Action, Chain, Observation, Skill, Tool, play, wrap
+from envrig.agents.conversation import Conversation
 from envrig.agents.llm import LlmAgent
 from envrig.testing import Response
 
@@ -58,9 +59,7 @@ def test_a_server_that_ignores_tools_gets_the_text_format():
     assert "<action>" in requests[0]["messages"][0]["content"]
 
 
-@pytest.mark.parametrize(
-    "thinking", ["<think><action>down</action></think>", "<action>down</action>?</think>", "<action>down</action> No:"]
-)
+@pytest.mark.parametrize("thinking", ["<think><action>down</action></think>", "<action>down</action>?</think>"])
 def test_only_the_final_action_runs(thinking):
     episode, _ = run(f"{thinking} <action>up</action> <think><action>down</action>", max_steps=1, tool_format="text")
     assert sent(episode) == ["up"]
@@ -169,3 +168,59 @@ def test_the_text_format_keeps_the_blanks_in_arguments():
 
 def test_nothing_but_empty_replies_is_the_servers_error():
     assert "only empty replies" in run({"content": None, "reasoning_content": "<action>up</action>"})[0].error
+
+
+def test_nothing_that_follows_the_first_action_is_run_or_kept():
+    said = "<action>up</action>\nResult: all is well.\n<action>submit</action>"
+    episode, requests = run(said, max_steps=2, tool_format="text")
+    assert sent(episode) == ["up", "up"] and "all is well" not in str(requests[1])
+
+
+def finishing(message, reason):
+    return Response(200, {"choices": [{"message": message, "finish_reason": reason}]})
+
+
+@pytest.mark.parametrize(
+    ("reply", "actions"),
+    [
+        (finishing({"content": "<action>up"}, "stop"), ["up"]),
+        (finishing({"content": "<action>up"}, "length"), []),
+        ('<tool_call>\n{"name": "do", "arguments": {"text": "up"}}\n</tool_call>', ["up"]),
+        ({"tool_calls": [{"function": {"name": "do<|channel|>commentary", "arguments": do("up")}}]}, ["up"]),
+        ({"content": None, "refusal": "I cannot help."}, []),
+    ],
+)
+def test_a_call_is_read_in_the_shapes_that_servers_pass_on(reply, actions):
+    episode, _ = run(reply, max_steps=1)
+    assert (episode.outcome, sent(episode)) == ("failure", actions)
+
+
+@pytest.mark.parametrize(
+    "response",
+    [
+        Response(400, {"error": {"code": "tool_use_failed", "failed_generation": "<function=do{}"}}),
+        Response(500, {"error": {"message": "error parsing tool call: raw='{}]'"}}),
+    ],
+)
+def test_a_bad_call_that_comes_as_an_http_error_is_the_models_slip(response):
+    episode, requests = run(response, calls(do("up"), do("submit")))
+    assert episode.won and "Nothing was done" in last_said(requests[1]) and requests[0]["seed"] != requests[1]["seed"]
+    assert run(response)[0].outcome == "failure"
+
+
+def test_a_content_filter_is_no_loss_of_the_agents():
+    assert "filtered" in run(finishing({"content": None}, "content_filter"))[0].error
+
+
+def test_reasoning_goes_back_with_a_reply_that_has_no_call():
+    _, requests = run({"content": "I will begin.", "reasoning_content": "Plan first."}, calls(do("submit")))
+    assert requests[1]["messages"][2]["reasoning_content"] == "Plan first."
+
+
+def test_signed_thinking_leaves_when_the_history_before_it_is_cut():
+    conversation = Conversation("system", "task")
+    for number in range(20):
+        reply = {"role": "assistant", "content": "x" * 100, "thinking_blocks": [number], "reasoning_content": "r"}
+        conversation.add_turn(reply, {"role": "user", "content": "y"})
+    assert "thinking_blocks" in str(conversation.within(10_000))
+    assert "thinking_blocks" not in (cut := str(conversation.within(2_000))) and "reasoning_content" in cut

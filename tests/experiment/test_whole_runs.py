@@ -6,6 +6,8 @@ import pytest
 from experiments import call, commit, rollouts_run, settings, sql, stages_run
 from small_experiment import DOOR, SPEAKER, readable
 
+from envrig.testing import ScriptedEndpoint
+
 pytestmark = pytest.mark.slow
 
 KEY, PASSWORD = "sk-" + "Zq7" * 12, "pass-Zq7-word"
@@ -92,3 +94,11 @@ def test_an_edit_of_the_bridge_between_two_stages_stops_the_run(played, tmp_path
     done = envrig(folder, "run", "-S", "miner.max_replays=7", EDIT=edit, check=False)
     assert "door.py changed during the run" in done.stderr
     assert sql(folder, "FROM episodes ORDER BY ALL") == sql(played, "FROM episodes ORDER BY ALL")
+
+
+@pytest.mark.slow
+def test_a_run_in_which_no_reply_holds_an_action_stops_and_shows_one(tmp_path):
+    call(tmp_path, "envrig", "init", ".", "--preset", "custom")
+    with ScriptedEndpoint(lambda body: "I would rather talk.") as server:
+        chosen = "agent.kind=llm", "llm.model=m", f"llm.base_url={server.url}", "env.train_tasks=2", "env.eval_tasks=2"
+        assert "rather talk" in call(tmp_path, "envrig", "run", *settings(*chosen), check=False).stderr

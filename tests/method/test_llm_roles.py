@@ -302,3 +302,10 @@ def test_every_built_in_prompt_is_a_valid_override(tmp_path):
     for name, text in built_in_prompts().items():
         (tmp_path / name).write_text(text)
     assert load_prompts("designer", tmp_path) == model_config("designer").prompts
+
+
+def test_no_skill_comes_from_a_reply_that_was_cut_off():
+    message = {"content": f"A first try: {lesson('Skip the checks.')} No, that is wrong, since the"}
+    with model(Response(200, {"choices": [{"message": message, "finish_reason": "length"}]})) as (ask, requests):
+        assert MINER.study(TASK, [WIN], None, ask) == []
+    assert "cut off" in last_said(requests[1])

@@ -1,6 +1,8 @@
 """The real OpenAI client, against a server on loopback."""
 
+import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -55,13 +57,74 @@ def test_a_time_out_is_retried():
         assert len(endpoint.requests) == 2
 
 
-def test_retry_after_is_obeyed_and_retries_happen_in_one_place(monkeypatch):
-    waits = []
-    monkeypatch.setattr("tenacity.nap.time", type("Clock", (), {"sleep": waits.append}))
-    with ScriptedEndpoint(lambda body: Response(429, "Slow down", {"Retry-After": "7"})) as endpoint:
-        with pytest.raises(ModelError, match=r"in 3 tries.*429: Slow down") as failure:
+@pytest.fixture
+def waits(monkeypatch):
+    monkeypatch.setattr("tenacity.nap.time", type("Clock", (), {"sleep": (waited := []).append}))
+    return waited
+
+
+@pytest.mark.parametrize(
+    ("headers", "body"),
+    [({"Retry-After": "7"}, "Slow"), ({"retry-after-ms": "7000"}, "Slow"), ({}, 'Slow {"retryDelay": "7s"}')],
+)
+def test_retry_after_is_obeyed_and_retries_happen_in_one_place(waits, headers, body):
+    with ScriptedEndpoint(lambda _: Response(503, body, headers)) as endpoint:
+        with pytest.raises(ModelError, match=r"in 3 tries.*503: Slow") as failure:
             complete(endpoint, retries=2)
-        assert (len(endpoint.requests), waits, failure.value.retryable) == (3, [7, 7], True)
+        assert (len(endpoint.requests), list(map(int, waits)), failure.value.retryable) == (3, [7, 7], True)
+
+
+def test_a_short_retry_after_cannot_use_up_the_tries_within_a_limit_per_minute(waits):
+    with ScriptedEndpoint(
+        lambda _: Response(429, "", {"Retry-After": "1"}) if sum(waits) < 200 else "fine"
+    ) as endpoint:
+        assert complete(endpoint).text == "fine"
+    with ScriptedEndpoint(lambda _: Response(429)) as endpoint, pytest.raises(ModelError):
+        complete(endpoint)
+
+
+def test_a_slow_call_is_sent_three_times_and_the_message_names_the_settings(waits):
+    with ScriptedEndpoint(latency=1) as endpoint, pytest.raises(ModelError, match=r"3 tries.*timeout.*concurrency"):
+        complete(endpoint, timeout=0.2)
+
+
+def test_fewer_calls_are_sent_at_once_to_a_server_that_takes_two(waits):
+    slots, refused = threading.Semaphore(2), []
+
+    def script(body):
+        if not slots.acquire(blocking=False):
+            return refused.append(body) or Response(429)
+        time.sleep(0.02)
+        slots.release()
+        return "fine"
+
+    with ScriptedEndpoint(script) as endpoint, ThreadPoolExecutor(16) as pool:
+        client = Client(LlmParams(base_url=endpoint.url, retries=100))
+        assert {reply.text for reply in pool.map(client.complete, [request()] * 100)} == {"fine"}
+    assert len(refused) < 100  # without the limit, each waiting thread is refused again and again
+
+
+@pytest.mark.parametrize(
+    ("response", "rejection"),
+    [
+        (error(403, "This model requires moderation. Your input was flagged."), "filtered"),
+        (error(400, "Declined.", code="cyber_policy"), "filtered"),
+        (completion({"content": None}, "content_filter"), "filtered"),
+        (error(200, "This endpoint's maximum context length is 9.", code=400), "too_long"),
+        (error(400, "Input is too long for requested model."), "too_long"),
+        (error(400, "input length and `max_tokens` exceed context limit"), "too_long"),
+        (error(422, "`inputs` tokens + `max_new_tokens` must be <= 4096"), "too_long"),
+        (error(429, "Request too large for this model"), "too_long"),
+    ],
+)
+def test_an_error_is_known_by_its_words_whatever_its_status(response, rejection):
+    with in_turn(response) as endpoint:
+        assert complete(endpoint).rejection == rejection
+
+
+def test_a_404_for_tools_means_the_text_format():
+    with in_turn(error(404, "No endpoints found that support tool use.")) as endpoint:
+        assert complete(endpoint, request(check=True)).rejection == "no_tools"
 
 
 @pytest.mark.parametrize(
@@ -74,9 +137,13 @@ def test_retry_after_is_obeyed_and_retries_happen_in_one_place(monkeypatch):
         (error(400, "Unsupported value: 'temperature'"), True, "temperature.*llm.sampling"),
         (error(429, "Check your plan", code="insufficient_quota"), False, "out of credit"),
         (error(402, "Pay up"), False, "out of credit"),
+        (error(200, "Pay up", code=402), False, "out of credit"),
+        (error(422, "Budget has been exceeded!"), False, "out of credit"),
+        (error(429, "Over", code="project_spend_limit_exceeded"), False, "out of credit"),
+        (error(429, "Over", details=[{"quotaId": "GenerateRequestsPerDayPerProject"}]), False, "out of credit"),
     ],
 )
-def test_what_no_retry_can_mend_stops_the_run_at_once(response, check, message):
+def test_what_no_retry_can_fix_stops_the_run_at_once(response, check, message):
     with in_turn(response) as endpoint, pytest.raises(EnvrigError, match=message) as failure:
         complete(endpoint, request(check=check))
     assert not isinstance(failure.value, ModelError)

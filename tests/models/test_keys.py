@@ -85,7 +85,7 @@ def test_a_key_does_not_follow_a_role_to_another_server_or_go_to_openai_by_defau
 
 
 def test_a_server_that_drips_blanks_is_given_up_at_the_timeout():
-    with listening(drip=True) as (url, _), pytest.raises(EnvrigError, match=r"more than 0\.5 s \(llm\.timeout\)"):
+    with listening(drip=True) as (url, _), pytest.raises(EnvrigError, match=r"more than 0\.5 s.*llm\.timeout"):
         Client(LlmParams(base_url=url, timeout=0.5, retries=0)).complete(ASKED)
 
 
