@@ -44,7 +44,7 @@ SETTINGS = settings(
 
 def new_experiment(folder):
     call(folder.parent, "envrig", "init", folder.name)
-    shutil.copy(ROOT / "tests" / "toys.py", folder)
+    shutil.copy(ROOT / "tests" / "support" / "toys.py", folder)
     return folder
 
 
