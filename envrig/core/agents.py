@@ -9,13 +9,28 @@ from typing import Any
 from envrig.core.session import Session
 from envrig.utils.errors import EnvrigError
 
-_SHAPES = "a class with act(self, session), a class with play(self, session), or a function of (env, skills)"
+_SHAPES = (
+    "a class with act(self, session), a class with play(self, session), or a function of (env, skills), "
+    "whose further argument needs the annotation envrig.Model"
+)
 
 
 def require_agent(given: Any, further: Collection[str] = ()) -> None:
-    """`further` are the arguments that a function will get beside those two."""
+    """`further` are the arguments that it will get by name."""
     if not (hasattr(given, "act") or hasattr(given, "play") or _is_loop(given, further)):
         raise EnvrigError(f"{getattr(given, '__name__', given)!r} is no agent. It must be {_SHAPES}.")
+    require_buildable(given, further)
+
+
+def require_buildable(given: Any, further: Collection[str]) -> None:
+    if isinstance(given, type):
+        try:
+            inspect.signature(given).bind(**dict.fromkeys(further))
+        except TypeError as error:
+            raise EnvrigError(
+                f"{given.__name__} is {error}. An experiment gives a role only a model, to an argument such as "
+                "`model: envrig.Model`. To envrig.play, pass an object that you have built."
+            ) from error
 
 
 def run_agent(given: Any, session: Session) -> None:

@@ -23,10 +23,13 @@ def resolve(name: str, known: Mapping[str, str], what: str) -> Any:
         raise EnvrigError(f"unknown {what} '{name}'. {suggest(name, known)} Name your own as module:name.")
     if re.search(r"\.py:|/", target):
         raise EnvrigError(f"the {what} '{name}' names a file. Name its module, as in shop:Shop, with no .py or folder.")
+    if target.startswith("__main__:"):
+        fix = "Put it in a module in the experiment folder, with %%writefile in Jupyter."
+        raise EnvrigError(f"the {what} '{name}' exists only in your script or notebook. {fix}")
     try:
         return pkgutil.resolve_name(target)
     except Exception as error:
-        # Where the fault lies inside the user's module, its place is the best hint.
+        # Where the error lies inside the user's module, its place is the best hint.
         frames = [each for each in traceback.extract_tb(error.__traceback__) if each.name == "<module>"]
         place = f" ({frames[-1].filename}, line {frames[-1].lineno})" if frames else ""
         cause = error if isinstance(error, EnvrigError) else f"{type(error).__name__}: {error}"
@@ -67,7 +70,8 @@ def make(bridge: str, **options: Any) -> Environment:
     try:
         inspect.signature(bridge_class(bridge)).bind(**options)
     except TypeError as error:
-        raise EnvrigError(f"the bridge '{bridge}' is {error}. Set it under env in the params.") from error
+        fix = "Set it under env in the params, or annotate it as envrig.Model if it is the user's or judge's model."
+        raise EnvrigError(f"the bridge '{bridge}' is {error}. {fix}") from error
     try:
         return bridge_class(bridge)(**options)
     except ValidationError as error:

@@ -22,6 +22,10 @@ def create_experiment(folder: Path, preset: Preset) -> None:
     """Write the experiment's files, set up git and DVC, and commit, since DVC keeps runs relative to a commit."""
     if folder.is_file():
         raise EnvrigError(f"{folder} is a file. Name a new or empty folder.")
+    if (folder / layout.PARAMS).is_file() and (folder / ".envrig").is_dir():
+        raise EnvrigError(
+            f"{folder} is an experiment already. Change to it, or open it with envrig.Experiment(folder)."
+        )
     here = Path(__file__).parent
     copies = {name: here / "template" / template for template, name in _FILES.items()}
     for file in sorted((here / preset.example).rglob("*")) if preset.example else ():

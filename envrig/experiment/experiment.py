@@ -3,7 +3,7 @@
 import shutil
 import tempfile
 import weakref
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
@@ -27,6 +27,7 @@ from envrig.experiment.runs import fetch_store, saved_runs
 from envrig.experiment.setup import Setup
 from envrig.method.gate.audit import Effect
 from envrig.method.gate.promotions import Decision
+from envrig.params import Params
 from envrig.params.file import params_with_overrides
 from envrig.results.store.query import query_frame
 from envrig.utils.errors import EnvrigError
@@ -163,9 +164,19 @@ def _settings(params: Settings) -> list[str]:
     if not isinstance(params, Mapping):
         return [params] if isinstance(params, str) else list(params)
     try:
-        return [f"{key}={to_json(value).decode()}" for key, value in params.items()]
+        return [f"{key}={to_json(value).decode()}" for key, value in _flattened(params)]
     except PydanticSerializationError as error:
         raise EnvrigError(
             f"params hold plain data, and stages run in processes of their own ({error}). Put your class or function "
             'in a file in the experiment folder, with %%writefile in Jupyter, and name it as "module:name".'
         ) from error
+
+
+def _flattened(params: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
+    """`{"env": {"max_steps": 9}}` sets that one key, and leaves the rest of the section."""
+    for key, value in params.items():
+        is_section = key in Params.model_fields and hasattr(Params.model_fields[key].annotation, "model_fields")
+        if is_section and isinstance(value, Mapping):
+            yield from ((f"{key}.{inner}", each) for inner, each in value.items())
+        else:
+            yield key, value

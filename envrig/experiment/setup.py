@@ -169,6 +169,9 @@ class Setup:
         section = self.params.role_params(name, arm)
         role = Role(name, section.kind, None, _command_of(section), getattr(section, "version", ""), arm=arm)
         llm = self._llm(name, arm) if role.takes_model else self.params.llm_for(name, arm)
+        own = getattr(self.params.arms[arm], name).llm if arm else {}
+        if not role.takes_model and set(own) - {"price"}:
+            raise EnvrigError(f"the arm {arm} sets llm, but its {name} '{role.kind}' takes no model. Add kind: llm.")
         if role.takes_model:
             role = replace(role, model=ModelConfig.of(role.key, llm, load_prompts(name, layout.PROMPTS), role.revision))
         addresses = [os.environ.get(variable, "").rstrip("/") for variable in _ADDRESS_VARIABLES if role.is_own]

@@ -6,7 +6,7 @@ from typing import Any, Literal, NoReturn
 
 from envrig.agents.command import CommandAgent
 from envrig.core import Session
-from envrig.core.agents import require_agent, run_agent
+from envrig.core.agents import require_agent, require_buildable, run_agent
 from envrig.core.calls import Generate
 from envrig.core.registry import resolve
 from envrig.models.injection import model_arguments
@@ -75,6 +75,7 @@ class Role:
         code = self.load()
         if self.command:
             return digest(code.version, self.revision)
+        require_buildable(code, model_arguments(code))
         if self.name == "agent":
             require_agent(code, model_arguments(code))
         elif missing := [method for method in _METHODS[self.name] if not hasattr(self.build(), method)]:

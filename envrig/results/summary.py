@@ -187,7 +187,10 @@ def caveats(store: DuckDBPyConnection) -> list[str]:
     if store.execute("SELECT 1 FROM runs WHERE len(json_keys(params, 'start_banks')) > 0").fetchall():
         lines.append("The control paid as much, but only reshaped started a round from a chosen bank.")
     if not skills:
-        lines.append("No skill was mined, so no arm had any. The agent has to win some training tasks first.")
+        lines.append(
+            "No skill was mined, so no arm had any. A miner needs wins on training tasks, and the offline miner needs "
+            "listed actions too."
+        )
     if kind not in ("offline", "llm") and not tokens:
         lines.append("The agent reported no tokens, so the control matches the wrappers in rollouts.")
     if errors:

@@ -24,7 +24,7 @@ class Progress:
             console=console,
             transient=True,
             refresh_per_second=4,
-            disable=not console.is_terminal,
+            disable=not console.file.isatty(),  # and not by FORCE_COLOR, which Jupyter sets
         )
         self._bar_of: dict[str, rich.progress.TaskID] = {}
         self._added: Counter[str] = Counter()

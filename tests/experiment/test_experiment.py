@@ -66,8 +66,10 @@ def test_mistakes_are_named_and_change_nothing(experiment):
     with pytest.raises(envrig.EnvrigError, match="is no experiment"):
         envrig.Experiment("nowhere")
     before = (experiment / "params.yaml").read_bytes()
+    with pytest.raises(envrig.EnvrigError, match="an experiment already"):
+        envrig.Experiment.create(experiment)
     with pytest.raises(envrig.EnvrigError, match="Did you mean 'signal'"):
-        envrig.Experiment(experiment).run({"designer.objective": "signa"})
+        envrig.Experiment(experiment).run({"env": {"max_steps": 9}, "designer": {"objective": "signa"}})
     with pytest.raises(envrig.EnvrigError, match="%%writefile"):
         envrig.Experiment(experiment).run({"agent.kind": lambda env, skills: None})
     assert (experiment / "params.yaml").read_bytes() == before

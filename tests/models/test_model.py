@@ -290,3 +290,20 @@ def test_a_call_that_fails_after_the_end_leaves_the_verdict():
 
         episode = envrig.play(agent, Counting(), "to-1")
     assert episode.outcome == "success" and "no usable reply" in episode.late_error
+
+
+@pytest.mark.parametrize(
+    ("sections", "message"),
+    [
+        ({"agent": {"kind": "bare:Policy"}}, "Policy is missing .*'model'.*`model: envrig.Model`"),
+        ({"agent": {"kind": "bare:play"}}, "annotation envrig.Model"),
+        ({"agent": {"kind": "__main__:Policy"}}, "%%writefile"),
+        ({"extra_arms": [{"name": "big", "agent": {"llm": {"model": "l"}}}]}, "big sets llm.*Add kind: llm"),
+    ],
+)
+def test_a_model_that_would_not_arrive_is_refused_before_the_run(small, sections, message):
+    small.write(
+        "bare.py", "class Policy:\n def __init__(self, model): ...\n act = None\ndef play(env, skills, model): ..."
+    )
+    with pytest.raises(envrig.EnvrigError, match=message):
+        small.setup(**sections).select_tasks()

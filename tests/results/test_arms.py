@@ -38,6 +38,14 @@ def test_an_arm_without_a_bank_stands_in_every_round(tmp_path):
     assert read_figures(path)["test", "reshaped", "other", "success"].value == 0.75
 
 
+def test_a_second_agent_with_skills_is_compared_with_the_same_agent_without(tmp_path):
+    third = {"name": "third", "agent": {"kind": "llm", "llm": {"model": "l"}}}
+    extra = [OTHER_AGENT, third, OTHER_AGENT | {"name": "skilled", "skills_from": "reshaped"}]
+    figures = read_figures(store_with(tmp_path, extra, WINS | {"other": 5, "third": 5, "skilled": 15}))
+    assert figures["test", "skilled", "other", "success"].value == 0.5
+    assert ("test", "skilled", "third", "success") not in figures
+
+
 @pytest.mark.parametrize("seeds", [1, 3])
 def test_seeds_widen_only_the_intervals_of_arms_with_a_bank(tmp_path, seeds):
     extra = [OTHER_AGENT, {"name": "banked", "skills_from": "reshaped"}]

@@ -7,6 +7,7 @@ from duckdb import DuckDBPyConnection
 from envrig.core.calls import SCRIPTED_MODEL
 from envrig.method.stats import Score, mean_interval, rate_difference_interval, rate_interval
 from envrig.params.arms import NO_SKILLS, RESHAPED, Arm, arms_with
+from envrig.utils.identity import digest
 
 _MEANS = ("steps", "episode_tokens")  # the other metrics are rates
 
@@ -41,7 +42,7 @@ WITH acted AS (
     SELECT round, split, one.arm, other.arm, metric, seed, task_id, one.value - other.value
     FROM graded one JOIN graded other USING (round, split, seed, task_id, metric)
     WHERE metric IN ('success', 'steps') AND one.arm <> other.arm
-        AND (one.arm = '{RESHAPED}' OR other.arm = '{NO_SKILLS}')
+        AND (one.arm = '{RESHAPED}' OR other.arm = '{NO_SKILLS}' OR list_contains($pairs, [one.arm, other.arm]))
 )
 SELECT round, split, arm, versus, metric, list((seed, task_id, value) ORDER BY task_id, seed)
 FROM compared GROUP BY ALL ORDER BY ALL
@@ -91,8 +92,8 @@ def stored_arms(store: DuckDBPyConnection) -> dict[str, Arm]:
     extra = json.loads(recorded or "[]")
     for arm in extra:
         if isinstance(arm, dict):
-            # Their settings are stored masked, and so may not be valid. Here it only counts that an arm has some.
-            arm.update({role: {} for role in ("agent", "miner") if arm.get(role) is not None})
+            # Their settings are stored masked, and so may not be valid. Here it only counts which are equal.
+            arm.update({role: {"kind": digest(arm[role])} for role in ("agent", "miner") if arm.get(role) is not None})
     return arms_with(extra)
 
 
@@ -103,9 +104,17 @@ def is_scripted(store: DuckDBPyConnection) -> bool:
 
 def add_results(store: DuckDBPyConnection) -> None:
     scripted = is_scripted(store)
-    untrained = [name for name, arm in stored_arms(store).items() if arm.bank is None]
+    arms = stored_arms(store)
+    untrained = [name for name, arm in arms.items() if arm.bank is None]
+    # What skills are worth to a second agent shows against that agent without them.
+    pairs = [
+        [name, other]
+        for name, arm in arms.items()
+        for other in untrained
+        if arm.bank and arm.agent == arms[other].agent
+    ]
     store.execute(_SCORED, {"untrained": untrained})
-    for number, split, arm, versus, metric, values in store.execute(_SCORES).fetchall():
+    for number, split, arm, versus, metric, values in store.execute(_SCORES, {"pairs": pairs}).fetchall():
         if versus and scripted:
             continue  # a script measures no gain
         # Without training, a seed is only one more rollout. The other side of such a difference is untrained too.
