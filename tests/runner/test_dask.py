@@ -15,7 +15,7 @@ from pathlib import Path
 import psutil
 import pytest
 from processes import is_gone
-from test_runner import access, counting_model, rollouts, timeless
+from runner_jobs import access, counting_model, rollouts, timeless
 from toys import Counting, Treacherous
 
 from envrig import EnvrigError
@@ -49,7 +49,9 @@ class Cluster:
         self._start("worker", self.address, "--nthreads", "1", "--no-nanny")
 
     def _start(self, *words):
-        path = os.pathsep.join([str(TESTS), *os.environ.get("PYTHONPATH", "").split(os.pathsep)]).rstrip(os.pathsep)
+        path = os.pathsep.join(
+            [str(TESTS), str(Path(__file__).parent), *os.environ.get("PYTHONPATH", "").split(os.pathsep)]
+        ).rstrip(os.pathsep)
         variables = os.environ | {"PYTHONPATH": path, "DASK_TEMPORARY_DIRECTORY": str(self.folder)}
         command = [*DASK, *words, *QUIET]
         self.started.append(subprocess.Popen(command, cwd=self.folder, env=variables, stderr=subprocess.DEVNULL))
@@ -165,7 +167,7 @@ def test_a_worker_with_another_version_of_a_users_module_is_refused(staffed, jou
     job = rollouts("Counter")[0]
     with pytest.raises(EnvrigError, match=r"worker tcp://127.0.0.1:\d+ was refused.*its bridge dask_shop:Shop is"):
         setup.run_on_new_envs(journal, [job])
-    assert not journal.faults_of(job.id)
+    assert not journal.errors_of(job.id)
     shutil.copy(tmp_path / "dask_shop.py", staffed.folder / "dask_shop.py")
     shutil.rmtree(staffed.folder / "__pycache__", ignore_errors=True)
     assert setup.run_on_new_envs(journal, [job])[0].outcome == "success"
@@ -195,11 +197,11 @@ def test_a_worker_killed_mid_run_loses_nothing_and_is_tidied_up_after(staffed, j
 
 
 def test_a_job_that_keeps_taking_its_dask_worker_down_stops_the_run_and_is_no_error(staffed, journal, monkeypatch):
-    monkeypatch.setattr(pool, "MOST_LOSSES_OF_A_JOB", 2)
+    monkeypatch.setattr(pool, "MAX_LOSSES_OF_A_JOB", 2)
     job = rollouts("Counter")[0]
     with (
         pytest.raises(EnvrigError, match="lost with its Dask worker 2 times"),
         Runner(Overwhelming, journal, executor=on(staffed.address)) as runner,
     ):
         runner.run([job])
-    assert not journal.faults_of(job.id)
+    assert not journal.errors_of(job.id)

@@ -10,46 +10,18 @@ from pathlib import Path
 
 import psutil
 import pytest
+from runner_jobs import access, counting_model, rollouts, timeless
 from toys import Counting, Echo, Faulty, Signalling, Touchy
 
 from envrig import EnvrigError
-from envrig.core.calls import Reply
-from envrig.method.roles import Role
-from envrig.method.rollouts import Rollout, RolloutConfig
-from envrig.method.rows import Round
 from envrig.runner.budget import Budget
-from envrig.runner.gateway import ModelAccess
 from envrig.runner.journal import Journal
 from envrig.runner.runner import Runner
 from envrig.utils.errors import ModelError
 
 
-def rollouts(agent, each=1):
-    rollout_config = RolloutConfig(Role("agent", f"toys:{agent}"), 10, "")
-    return [
-        Rollout(rollout_config, "baseline", Round(0), task, n) for task in Counting().tasks()[:6] for n in range(each)
-    ]
-
-
-def timeless(rows):
-    return [replace(row.record, seconds=0) for row in rows]
-
-
 def no_environment():
     raise EnvrigError("no environment here")
-
-
-def counting_model(goal, text):
-    return "submit" if text == f"At {goal[-1]}." else "up"
-
-
-def access(answer, **settings):
-    """A model that answers the texts of a request, for ten tokens."""
-
-    def ask(request):
-        return Reply({"content": answer(*(each["content"] for each in request.body["messages"]))}, prompt_tokens=10)
-
-    return ModelAccess(ask, **{"concurrency": 8} | settings)
 
 
 def test_any_number_of_workers_and_threads_gives_the_same_episodes(tmp_path):
