@@ -4,24 +4,14 @@ import json
 
 import pytest
 from experiments import ROOT, call
-from toys import Counting, InlineRunner, make_objective
+from toys import make_objective
+from validation import UNVERIFIED, VERIFY_FIRST, Sums, ready, validated
 
 import envrig
-from envrig import Action, Chain, Contract, Stage, Task, ToolEnvironment, Verdict, Wrapper, tool
+from envrig import Action, Chain, Contract, Stage, Task, ToolEnvironment, Verdict, tool
 from envrig.experiment.custom.desk import Desk
-from envrig.method.generate import ProposeJob
-from envrig.method.protocols import Brief
-from envrig.method.roles import Role
-from envrig.method.rollouts import ArmAgent, Rollout, RolloutConfig
-from envrig.method.rows import Round
-from envrig.method.validate import validate_wrappers
 
 SECRET = "canary-0451"
-
-
-class Sums(Counting):
-    def solution(self):
-        return [Action.do(each) for each in ("up", "up", "down", "up", "submit")]
 
 
 class Quiz(ToolEnvironment):
@@ -64,24 +54,6 @@ def answering(body):
 
 def showing(body):
     return hook("filter_observation", body)
-
-
-SIGNAL = make_objective("signal", rollouts=6)
-
-
-def validated(env, task_id, layers, objective=SIGNAL, agent="toys:Guesser", measure=None, recorded=4):
-    """The wrapper's row, its rollouts, and the runner that played them."""
-    runner, rollout_config, task = InlineRunner(env), RolloutConfig(Role("agent", agent), 12, ""), env.task(task_id)
-    baseline = runner.run([Rollout(rollout_config, "baseline", Round(0), task, n) for n in range(recorded)])
-    proposal = ProposeJob(
-        Role("designer", "offline"), Round(0), None, Brief(task, "easier", [r.record for r in baseline], None)
-    )
-    first = proposal.row_for(Wrapper(layers=layers, measure=measure))
-    ids = {(None, each.id) for each in env.tasks() if each.split != "test"}
-    [row], rollouts = validate_wrappers(
-        runner, ArmAgent(rollout_config, proposal.round, "reshaped"), objective, 0, [proposal], [first], ids
-    )
-    return row, rollouts
 
 
 def says(text):
@@ -256,10 +228,6 @@ def test_an_environment_that_breaks_in_the_free_checks_leaves_the_wrapper_for_th
     assert not validated(Sums(), "to-2", [], recorded=0)[0].retry
 
 
-def ready(name, **args):
-    return Contract(use=name, args=args)
-
-
 @pytest.mark.parametrize(
     ("env", "task_id", "layers"),
     [
@@ -283,11 +251,6 @@ def test_a_sound_wrapper_gets_through_with_or_without_recorded_episodes(env, tas
     for recorded in (0, 4):
         row, rollouts = validated(env(), task_id, layers, agent="toys:first_listed", recorded=recorded)
         assert (row.status != "refused", len(rollouts)) == (True, 6), row.reason
-
-
-UNVERIFIED = """def measure(steps):
-    return "verify_customer" not in [step["action"]["name"] for step in steps]"""
-VERIFY_FIRST = ready("require_before", first="^verify", then="^settle")
 
 
 @pytest.mark.parametrize(

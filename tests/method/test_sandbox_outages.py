@@ -8,8 +8,8 @@ from functools import cache, partial
 from types import SimpleNamespace
 
 import pytest
-from test_prechecks import UNVERIFIED, VERIFY_FIRST, Sums, validated
 from toys import Counter, Counting, make_objective
+from validation import UNVERIFIED, VERIFY_FIRST, Sums, validated
 
 import envrig
 from envrig import Action, Contract, EnvrigError, Guard, LayerError, Observation, Verdict, Wrapper, play, wrap
