@@ -11,7 +11,6 @@ from functools import cache
 import httpx2
 import openai
 import tenacity
-from pydantic_core import to_json
 
 from envrig.core.calls import Reply, Request
 from envrig.models.endpoints import address_of, has_openai_settings, key_advice, key_for
@@ -20,13 +19,13 @@ from envrig.models.responses import WARNINGS, read_response, unreadable_call
 from envrig.models.retries import AdaptiveLimit, RetryableError, retrying
 from envrig.params import LlmParams
 from envrig.utils.errors import EnvrigError, ModelError
-from envrig.utils.texts import encodable
+from envrig.utils.texts import json_bytes
 
 logger = logging.getLogger(__name__)
 _TRIES_BEFORE_A_NOTE = 3
 _MIN_SECRET_CHARS = 8  # masking a stand-in key such as "x" would garble replies
 
-_PLAIN_HEADERS = ("host", "accept", "accept-encoding", "connection", "content-type", "content-length", "user-agent")
+_PLAIN_HEADERS = b"host accept accept-encoding connection content-type content-length user-agent".split()
 
 
 class Clients:
@@ -76,8 +75,9 @@ class Client:
     def _strip(self, request: httpx2.Request) -> None:
         """The `openai` package adds headers from its own variables, which are meant for one server alone."""
         if self._is_foreign or request.url.netloc.decode() != self._host:
-            for name in set(request.headers).difference(_PLAIN_HEADERS):
-                del request.headers[name]
+            request.headers = httpx2.Headers(
+                [each for each in request.headers.raw if each[0].lower() in _PLAIN_HEADERS]
+            )
             if self._key and request.url.netloc.decode() == self._host:
                 request.headers["Authorization"] = f"Bearer {self._key}"
 
@@ -116,7 +116,7 @@ class Client:
         deadline, chunks = time.monotonic() + self._params.timeout, []
         # The typed call would walk the whole conversation at each step, and drop fields that it does not know.
         response = client.post(
-            "/chat/completions", content=to_json(encodable(request.body)), cast_to=httpx2.Response, stream=True
+            "/chat/completions", content=json_bytes(request.body), cast_to=httpx2.Response, stream=True
         )
         with closing(response):
             for chunk in response.iter_bytes():

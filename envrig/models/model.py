@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from os import PathLike
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, cast
 
 from pydantic import ValidationError
 from pydantic_core import to_jsonable_python
@@ -135,17 +135,18 @@ class Model:
         return numbered
 
     def _request(self, given: str | Sequence[Message], options: Message) -> tuple[CallLog, Request]:
-        messages, options = _checked(given, options)
+        is_own_code = self._seed_of_numbers is None
+        messages, options = _checked(given, options) if is_own_code else (cast(list[Message], given), options)
         calls, role = self._call_log(), self.config.role
         # By its content, so that the order in which threads arrive changes neither a call's key nor its seed.
-        content = digest(role.rpartition(".")[2], messages, options) if self._seed_of_numbers is None else role
+        content = digest(role.rpartition(".")[2], messages, options) if is_own_code else role
         with _counting:
             calls.counts[role] += 1
             calls.repeats[content] += 1
             index = calls.repeats[content]
         if calls.is_closed or calls.counts[role] > calls.max_calls:
             raise EpisodeOver
-        source = (calls.seed, content) if self._seed_of_numbers is None else self._seed_of_numbers
+        source = (calls.seed, content) if is_own_code else self._seed_of_numbers
         body = self._body(messages, seed_from(source, index) >> 1) | options
         return calls, Request(role, body, index, revision=self.config.revision)
 

@@ -5,13 +5,12 @@ import sys
 import threading
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
-from concurrent.futures import Future
-from dataclasses import astuple, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 
 from envrig.core.calls import OWN_MODEL, Ask, Call, Reply, Request
 from envrig.runner.budget import Budget, Endpoint, Spent
-from envrig.runner.journal import CallKey, Journal, call_cost
-from envrig.runner.requests import request_entries
+from envrig.runner.journal import CallKey, Journal
+from envrig.runner.requests import StoredRequest
 from envrig.utils.errors import EnvrigError, ModelError
 from envrig.utils.identity import digest
 from envrig.utils.masking import Secrets
@@ -39,37 +38,38 @@ class ModelGateway:
         self.stopped: EnvrigError | None = None
         self._journal = journal
         self._access = access
-        self._lock = threading.Condition()
+        self._lock = threading.Condition(lock := threading.RLock())  # notified when a call may start
+        self._finished = threading.Condition(lock)
         self._in_flight = 0
-        self._pending: dict[CallKey, Future[Reply]] = {}
+        self._pending: set[CallKey] = set()
         self._used: dict[CallKey, Call] = {}
         self._used_by: defaultdict[str, set[CallKey]] = defaultdict(set)  # by job
+        self._last_request: dict[str, StoredRequest] = {}  # by job
         self._most_expensive = Spent()
         self._answered_once = False
 
     def call(self, job_id: str, request: Request) -> Reply:
         """Raises ModelError if this call failed, and `stopped` if the run cannot go on."""
+        if request.reported:
+            return self._record_reported(job_id, request, request.reported)
+        key = self._key_of(job_id, request)
         with self._lock:
-            key = self._key_of(job_id, request)
             self._used_by[job_id].add(key)
-            if request.reported:
-                return self._save(key, request, Call(job_id, request.role, OWN_MODEL, "", request.reported)).reply
-            if call := self._load(key):
+            self._finished.wait_for(lambda: key not in self._pending)  # another thread may be paying for it
+            if call := self._used.get(key):
                 return Secrets(request.body).restore(call.reply) if call.is_masked else call.reply
-            is_first = key not in self._pending
-            future = self._pending.setdefault(key, Future())
-        if is_first:
-            try:
-                future.set_result(self._pay_for(key, job_id, request))
-            except BaseException as error:
-                future.set_exception(error)
+            self._pending.add(key)
+        try:
+            return self._pay_for(key, job_id, request)
+        finally:
             with self._lock:
-                del self._pending[key]
-        return future.result()
+                self._pending.remove(key)
+                self._finished.notify_all()
 
     def calls_of(self, job_id: str) -> list[CallKey]:
         """The calls that a job has used, once it has finished."""
         with self._lock:
+            self._last_request.pop(job_id, None)
             return sorted(self._used_by.pop(job_id, set()) & self._used.keys())
 
     def mark_used(self, keys: Iterable[CallKey]) -> None:
@@ -87,7 +87,7 @@ class ModelGateway:
     @property
     def overrun(self) -> str | None:
         """Why nothing more may be spent, if that is so."""
-        return self._access.budget.overrun(self._journal.spending())
+        return self._access.budget.overrun(self._journal.spending()) if self._access.budget.is_set else None
 
     def stop(self, reason: EnvrigError) -> None:
         with self._lock:
@@ -101,21 +101,23 @@ class ModelGateway:
 
     def _key_of(self, job_id: str, request: Request) -> CallKey:
         """Replies that users have paid for are kept under these digests, so they must never change."""
-        address = self._endpoint(request).address
-        if request.check:
-            return digest("check", request.body), address
-        if request.reported:  # an episode that starts again has really paid again
-            keys = ((digest("reported", job_id, request.index, n), address) for n in itertools.count())
-            return next(key for key in keys if not self._journal.get_call(*key))
-        key = digest("call", job_id, request.index, request.revision, request.body), address
-        if (call := self._load(key)) and call.reply.is_empty and (errors := self._journal.errors_of(job_id)):
-            return digest(key[0], errors), address  # the job failed on such replies, and the server may be fixed
+        place = ("check",) if request.check else ("call", job_id, request.index, request.revision)
+        call = self._load(key := (digest(*place, request.body), self._endpoint(request).address))
+        if call and call.reply.is_empty and not request.check and (errors := self._journal.errors_of(job_id)):
+            self._load(key := (digest(key[0], errors), key[1]))  # the job failed on such replies: ask again
         return key
 
     def _load(self, key: CallKey) -> Call | None:
         if key not in self._used and (call := self._journal.get_call(*key)):
-            self._used[key] = call
+            with self._lock:
+                self._used[key] = call
         return self._used.get(key)
+
+    def _record_reported(self, job_id: str, request: Request, reported: Reply) -> Reply:
+        with self._lock:  # an episode that starts again has really paid again, so each report gets a new key
+            keys = ((digest("reported", job_id, n), self._endpoint(request).address) for n in itertools.count())
+            self._used_by[job_id].add(key := next(key for key in keys if not self._journal.get_call(*key)))
+            return self._save(key, request, Call(job_id, request.role, OWN_MODEL, "", reported)).reply
 
     def _pay_for(self, key: CallKey, job_id: str, request: Request) -> Reply:
         if not self._access.send:
@@ -150,27 +152,29 @@ class ModelGateway:
             self.stop(EnvrigError(overrun))
         if self.stopped:
             raise EnvrigError(str(self.stopped))
-        expected = self._journal.spending() + self._most_expensive * self._in_flight
-        return self._in_flight < self._max_in_flight and not self._access.budget.overrun(expected)
+        if (budget := self._access.budget).is_set and self._in_flight < self._max_in_flight:
+            return not budget.overrun(self._journal.spending() + self._most_expensive * self._in_flight)
+        return self._in_flight < self._max_in_flight
 
     def _record(self, key: CallKey, job_id: str, request: Request, reply: Reply) -> None:
-        secrets = Secrets(request.body)
-        hidden = replace(reply, message=secrets.hide(reply.message))
-        prompt = secrets.hide(encodable(str(request.body["messages"][-1].get("content"))))
+        stored = self._last_request.get(job_id, StoredRequest()).followed_by(request.body)
+        prompt, hidden = encodable(str(request.body["messages"][-1].get("content"))), reply
+        if secrets := stored.secrets:
+            prompt, hidden = secrets.hide(prompt), replace(reply, message=secrets.hide(reply.message))
         owner, role = (None, "check") if request.check else (job_id, request.role)
-        call = Call(owner, role, request.body["model"], prompt, hidden, is_masked=hidden != reply)
-        request_key, entries = request_entries(self._journal, encodable(request.body), secrets)
-        with self._lock:
-            self._save(key, request, replace(call, request=request_key), entries)
-            self._answered_once = True
+        model = request.body["model"]
+        call = Call(owner, role, model, prompt, hidden, is_masked=hidden != reply, request=stored.reference)
+        self._save(key, request, call, stored.entries)
+        self._last_request[job_id], self._answered_once = stored, True
 
     def _save(self, key: CallKey, request: Request, call: Call, entries: Iterable[tuple[str, str]] = ()) -> Call:
         price, reply = self._endpoint(request).price, replace(call.reply, call_id=key[0])
         cost = price.of(reply.prompt_tokens, reply.cached_tokens, reply.completion_tokens) if price else None
-        self._used[key] = call = replace(call, reply=reply, endpoint=key[1], cost=cost)
-        self._journal.put_calls([call], entries)
-        if not request.check:
-            self._most_expensive = Spent(*map(max, astuple(self._most_expensive), astuple(call_cost(call))))
+        self._journal.put_calls([call := replace(call, reply=reply, endpoint=key[1], cost=cost)], entries)
+        with self._lock:
+            self._used[key], most = call, self._most_expensive
+            if not request.check:
+                self._most_expensive = Spent(max(most.tokens, reply.tokens), max(most.usd, cost or 0))
         return call
 
     def _endpoint(self, request: Request) -> Endpoint:

@@ -12,7 +12,6 @@ import threading
 import traceback
 from collections import deque
 from collections.abc import Callable, Mapping
-from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -67,6 +66,8 @@ class Worker:
         self._gateway = gateway
         self._events = events
         self._cleanups: set[Cleanup] = set()
+        self._calls: SimpleQueue[tuple[int, str, Request] | None] = SimpleQueue()
+        self._idle_threads = threading.Semaphore(0)
         self._sending = threading.Lock()
         self._process = executor.start(partial(_serve, setup), setup.timeout, self._on_message)
 
@@ -76,6 +77,7 @@ class Worker:
 
     def stop(self) -> str | None:
         """How the process ended, or None if it was lost with its host."""
+        self._calls.put(None)
         return self._process.stop(not self.jobs, self._cleanups)
 
     def _on_message(self, message: bytes | None) -> None:
@@ -85,12 +87,20 @@ class Worker:
         except Exception as error:
             kind, ticket, payload = "failed", -1, f"cannot read a worker's result: {error!r}"
         if kind == "call":
-            # A daemon, unlike an executor's thread, so that Ctrl-C need not wait for the model.
-            threading.Thread(target=self._answer, args=payload, daemon=True).start()
+            self._calls.put(payload)
+            if not self._idle_threads.acquire(blocking=False):
+                # A daemon, unlike an executor's thread, so that Ctrl-C need not wait for the model.
+                threading.Thread(target=self._answer_calls, daemon=True).start()
         elif kind == "cleanup":
             self._cleanups.add(payload)
         else:
             self._events.put(Event(kind, self, ticket, payload))
+
+    def _answer_calls(self) -> None:
+        while call := self._calls.get():
+            self._answer(*call)
+            self._idle_threads.release()
+        self._calls.put(None)  # for the next thread
 
     def _answer(self, number: int, job_id: str, request: Request) -> None:
         try:
@@ -126,7 +136,7 @@ class _WorkerProcess:
         self._env_lock = EnvLock()
         self._jobs: SimpleQueue[tuple[int, Job[Any]] | None] = SimpleQueue()
         self._call_numbers = itertools.count()
-        self._replies: dict[int, Future[Reply | ModelError | None]] = {}  # None: the run has stopped
+        self._replies: dict[int, SimpleQueue[Reply | ModelError | None]] = {}  # None: the run has stopped
         self._stopped: set[int] = set()  # the tickets of the jobs that this has cut short
         self._ticket_of: dict[int, int] = {}  # by thread
 
@@ -149,7 +159,7 @@ class _WorkerProcess:
                 if kind == "job":
                     self._jobs.put((number, payload))
                 else:
-                    self._replies.pop(number).set_result(payload)
+                    self._replies.pop(number).put(payload)
         except (EOFError, OSError):
             end_process()
         except Exception:
@@ -165,7 +175,7 @@ class _WorkerProcess:
             self._ticket_of[threading.get_ident()] = ticket
             try:
                 env = env or self._new_env()
-                ask = partial(self._call_model, ticket, job, threading.get_ident())
+                ask = partial(self._call_model, ticket, job, job.id, threading.get_ident())
                 with logging_calls(ask, job.id), reading_as(job.ROLE):
                     result = job.run(env)
                 self._finish("done", job.masked(result) if isinstance(job, CachedJob) else result)
@@ -179,12 +189,12 @@ class _WorkerProcess:
         if env:
             env.close()
 
-    def _call_model(self, ticket: int, job: Job[Any], job_thread: int, request: Request) -> Reply:
+    def _call_model(self, ticket: int, job: Job[Any], job_id: str, job_thread: int, request: Request) -> Reply:
         request = replace(request, role=job.reports_as) if request.reported else request
-        future = self._replies[number := next(self._call_numbers)] = Future()
-        self.send("call", ticket, (number, job.id, request))
+        answer = self._replies[number := next(self._call_numbers)] = SimpleQueue()
+        self.send("call", ticket, (number, job_id, request))
         with self._env_lock.not_timed(job_thread):  # an environment that waits for its Model does not hang
-            reply = future.result()
+            reply = answer.get()
         if reply is None:
             self._stopped.add(ticket)
             raise EpisodeOver

@@ -39,3 +39,11 @@ def encodable(value: _Value) -> _Value:
     except PydanticSerializationError:
         value = map_texts(value, lambda text, _: text.encode(errors="backslashreplace").decode())
     return value
+
+
+def json_bytes(value: object) -> bytes:
+    """The JSON of `encodable(value)`, in one pass where nothing needs spelling out."""
+    try:
+        return to_json(value)
+    except PydanticSerializationError:
+        return to_json(encodable(value))

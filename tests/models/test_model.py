@@ -17,9 +17,8 @@ from envrig.experiment import layout
 from envrig.experiment.commands.check import check_bridge
 from envrig.experiment.forecast import forecast
 from envrig.runner.journal import Journal
-from envrig.runner.requests import load_request, request_entries
+from envrig.runner.requests import StoredRequest, load_request
 from envrig.testing import Response, ScriptedEndpoint
-from envrig.utils.masking import Secrets
 
 PRICE = {"input": 1000, "output": 1000}
 ASKING = """
@@ -157,12 +156,12 @@ def test_an_async_agent_plays_inside_a_running_event_loop_and_its_calls_count(se
 def test_requests_come_back_whole_and_each_shared_start_is_stored_once(tmp_path_factory, conversations):
     bodies = [{"model": "m", "messages": [{"content": text} for text in each], "seed": 1} for each in conversations]
     with closing(Journal(tmp_path_factory.mktemp("requests") / "journal")) as journal:
+        stored = StoredRequest()
         for body in bodies:
-            key, entries = request_entries(journal, body, Secrets())
-            journal.put_all(entries)
-            assert load_request(journal, key) == body
+            journal.put_all((stored := stored.followed_by(body)).entries)
+            assert load_request(journal, stored.reference) == body
         starts = {tuple(each[:end]) for each in conversations for end in range(len(each) + 1)}
-        assert len(journal.keys()) == len(starts) + len(set(map(tuple, conversations)))
+        assert len(journal.keys()) == len(starts)
 
 
 def test_an_own_agent_takes_one_in_a_line_and_is_recorded_priced_and_replayed(small, server):
