@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, model_validator
 
 from envrig.params.roles import AgentParams, MinerParams
-from envrig.params.section import Section
+from envrig.params.section import Section, Text
 from envrig.utils.errors import suggest
 
 # The three that every experiment has, and that the headline compares.
@@ -18,7 +18,7 @@ class Arm(Section):
 
     name: Annotated[str, Field(pattern=r"^[a-z][a-z0-9_]{0,39}$")]
     """Lower-case letters, digits and `_`."""
-    description: str = ""
+    description: Text = ""
     """Follows the name in the report."""
     episodes: Literal["none", "baseline", "original", "generated", "wrapped"] = "none"
     """What it mines: the `baseline` alone, or with rollouts of `original`, `generated` or `wrapped` tasks."""

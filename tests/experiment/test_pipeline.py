@@ -127,7 +127,7 @@ def test_a_table_shows_markup_and_escapes_as_text(folder):
         (["sql", "DELETE FROM episodes"], "read-only"),
         (["sql", "SELECT 1", "--with", "run2"], "Did you mean 'run1'?"),
         (["sql", "SELECT 1", "--store", "params.yaml"], "params.yaml"),
-        (["init", "."], "already has dvc.yaml"),
+        (["init", "."], "is an experiment already"),
         (["init", "new", "--preset", "ofline"], "Did you mean 'offline'?"),
     ],
     ids=lambda value: " ".join(value) if isinstance(value, list) else "",
