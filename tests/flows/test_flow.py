@@ -12,6 +12,7 @@ from contextlib import contextmanager, suppress
 
 import duckdb
 import pytest
+import tenacity
 from experiments import ROOT, VARIABLES, call, sql
 
 from envrig.experiment import layout
@@ -59,6 +60,10 @@ def test_both_deployments_fire_by_schedule_and_each_night_does_new_work(experime
     variables = {"PREFECT_HOME": str(tmp_path / "prefect"), "PREFECT_API_URL": api, "DO_NOT_TRACK": "1"}
     variables |= {"PREFECT_SERVER_SERVICES_SCHEDULER_LOOP_SECONDS": "3", "PREFECT_WORKER_QUERY_SECONDS": "3"}
 
+    # Prefect answers 503 while its SQLite is locked, and its own client tries again too.
+    is_busy = tenacity.retry_if_exception(lambda error: getattr(error, "code", None) == 503)
+
+    @tenacity.retry(retry=is_busy, wait=tenacity.wait_fixed(0.5), stop=tenacity.stop_after_attempt(20), reraise=True)
     def post(path, body):
         request = urllib.request.Request(
             f"{api}/{path}", json.dumps(body).encode(), {"Content-Type": "application/json"}
