@@ -9,9 +9,10 @@ from envrig.experiment import layout
 from envrig.experiment.journal_files import open_journal
 from envrig.experiment.reviews import load_reviews
 from envrig.experiment.shell import QUIET_REPORT
-from envrig.experiment.stage import ROLES, StageRun
+from envrig.experiment.stage import StageRun
 from envrig.method.context import Stored
 from envrig.method.gate.promotions import Promotions
+from envrig.method.roles import ROLES
 from envrig.method.rows import (
     CallRow,
     ClusterRow,

@@ -11,7 +11,8 @@ import polars as pl
 from envrig.experiment import layout
 from envrig.experiment.journal_files import export_unsaved, open_journal
 from envrig.experiment.reviews import load_reviews
-from envrig.experiment.stage import ROLES, StageRun
+from envrig.experiment.stage import StageRun
+from envrig.method.roles import ROLES
 from envrig.method.rows import CallRow, EpisodeRow, MiningRow, SampleRow, TaskRow, WrapperRow
 from envrig.method.tasks import scored_tasks, training_sample
 from envrig.results.store.replacing import require_replaceable
@@ -27,7 +28,7 @@ def tasks(run: StageRun) -> None:
     require_replaceable(layout.STORE)  # before anything is paid for that could not be stored
     for path in sorted({path for revision in run.revisions.values() for path in revision.edited}):
         logger.info("tasks: %s has changed, so the work that read it is done again.", path)
-    stamps = {name: run.stamp_of(name).rstrip() for name in ROLES}
+    stamps: dict[str, str] = {name: run.stamp_of(name).rstrip() for name in ROLES}
     objective = params.designer.model_dump(exclude={"kind", "llm", "max_revisions"})
     stamps["objective"] = digest(objective, run.rollout_config().others, run.links)
     stamps["report"] = digest(run.recorded_params, layout.command_files(CallRow.FILE))

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any
 
 from pydantic import ValidationError
 from ruamel.yaml import YAML
@@ -13,7 +13,7 @@ from envrig.core.calls import OWN_MODEL
 from envrig.experiment import layout
 from envrig.experiment.runs import saved_runs
 from envrig.experiment.shell import call
-from envrig.method.roles import RoleName
+from envrig.method.roles import ROLES
 from envrig.models.endpoints import OPENAI, first_address
 from envrig.params import LlmParams
 from envrig.runner.budget import Endpoint
@@ -31,7 +31,7 @@ def earlier_endpoints() -> Iterator[tuple[str, Endpoint]]:
 
 
 def _endpoints_in(params: dict[str, Any]) -> Iterator[tuple[str, Endpoint]]:
-    for role in get_args(RoleName):
+    for role in ROLES:
         section = params.get(role, {})
         llm = LlmParams.model_validate(params.get("llm", {})).with_overrides(section.get("llm", {}))
         if (kind := section.get("kind", "offline")) == "llm":

@@ -9,7 +9,7 @@ from dataclasses import replace
 from functools import cached_property, partial
 from itertools import starmap
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any
 
 from envrig.core import Environment, Skill, wrap
 from envrig.core.calls import OWN_MODEL
@@ -20,7 +20,7 @@ from envrig.experiment.rejections import read_start_banks
 from envrig.method.embedding import Embed, Embedder
 from envrig.method.objectives.base import objective_from
 from envrig.method.protocols import Link
-from envrig.method.roles import Role, RoleName
+from envrig.method.roles import ROLES, Role, RoleName
 from envrig.method.rollouts import RolloutConfig
 from envrig.method.rows import TaskRow
 from envrig.method.tasks import screen_tasks, select_tasks, training_sample
@@ -122,7 +122,7 @@ class Setup:
     @cached_property
     def roles(self) -> dict[str, Role]:
         """By key: the agent, the designer and the miner, and those that arms have for themselves."""
-        places = [(name, "") for name in get_args(RoleName)]
+        places = [(name, "") for name in ROLES]
         places += [(name, arm.name) for arm in self.params.arms.values() for name, _ in places if getattr(arm, name, 0)]
         return {role.key: role for role in starmap(self._build_role, places)}
 
@@ -168,11 +168,12 @@ class Setup:
     def _build_role(self, name: RoleName, arm: str) -> Role:
         section = self.params.role_params(name, arm)
         role = Role(name, section.kind, None, _command_of(section), getattr(section, "version", ""), arm=arm)
-        llm = self._llm(name, arm) if role.takes_model else self.params.llm_for(name, arm)
+        takes_model = role.takes_model
+        llm = self._llm(name, arm) if takes_model else self.params.llm_for(name, arm)
         own = getattr(self.params.arms[arm], name).llm if arm else {}
-        if not role.takes_model and set(own) - {"price"}:
+        if not takes_model and set(own) - {"price"}:
             raise EnvrigError(f"the arm {arm} sets llm, but its {name} '{role.kind}' takes no model. Add kind: llm.")
-        if role.takes_model:
+        if takes_model:
             role = replace(role, model=ModelConfig.of(role.key, llm, load_prompts(name, layout.PROMPTS), role.revision))
         addresses = [os.environ.get(variable, "").rstrip("/") for variable in _ADDRESS_VARIABLES if role.is_own]
         endpoints = role.model and endpoint_of(llm).address, [first_address(llm, address) for address in addresses]
@@ -193,7 +194,7 @@ class Setup:
     def revisions(self) -> dict[str, Revision]:
         """For each environment and role, the state of the local files that it reads. All arms' agents count as one."""
         owners = {reader: f"{reader} {env.bridge}" for reader, env in self._envs.items()}
-        owners |= {role: f"{role} {getattr(self.params, role).kind}" for role in get_args(RoleName)}
+        owners |= {role: f"{role} {getattr(self.params, role).kind}" for role in ROLES}
         owners["agent"] += f" {digest(command)}" if (command := _command_of(self.params.agent)) else ""
         if not (layout.journal_path().exists() or layout.RETRIES.exists()):
             return {reader: Revision(owner) for reader, owner in owners.items()}

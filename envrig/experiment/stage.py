@@ -19,6 +19,7 @@ from envrig.experiment.locking import exit_with_parent
 from envrig.experiment.run_log import stage_log
 from envrig.experiment.setup import Setup
 from envrig.method.context import RoundContext, Stored
+from envrig.method.roles import ROLES
 from envrig.method.rows import CallRow, EpisodeRow, Round, SampleRow, TaskRow
 from envrig.params import Params
 from envrig.params.file import load_params
@@ -32,7 +33,6 @@ from envrig.utils.parquet import read_rows, scan
 from envrig.utils.textfiles import read_text
 
 logger = logging.getLogger(__name__)
-ROLES = ("agent", "designer", "miner")
 _TRANSPORT = ("base_url", "moved", "key_variable", "concurrency", "timeout", "retries")
 
 

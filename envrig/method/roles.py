@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Literal, NoReturn
+from typing import Any, Literal, NoReturn, get_args
 
 from envrig.agents.command import CommandAgent
 from envrig.core import Session
@@ -16,6 +16,7 @@ from envrig.utils.errors import EnvrigError
 from envrig.utils.identity import code_version, digest, source_digest
 
 RoleName = Literal["agent", "designer", "miner"]
+ROLES: tuple[RoleName, ...] = get_args(RoleName)
 _BUILT_IN = {
     "agent": {"offline": "envrig.agents.offline.agent:OfflineAgent", "llm": "envrig.agents.llm:LlmAgent"},
     "designer": {

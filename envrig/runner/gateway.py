@@ -115,7 +115,8 @@ class ModelGateway:
 
     def _record_reported(self, job_id: str, request: Request, reported: Reply) -> Reply:
         with self._lock:  # an episode that starts again has really paid again, so each report gets a new key
-            keys = ((digest("reported", job_id, n), self._endpoint(request).address) for n in itertools.count())
+            numbers = itertools.count(len(self._used_by[job_id]))  # past those that this job has taken
+            keys = ((digest("reported", job_id, n), self._endpoint(request).address) for n in numbers)
             self._used_by[job_id].add(key := next(key for key in keys if not self._journal.get_call(*key)))
             return self._save(key, request, Call(job_id, request.role, OWN_MODEL, "", reported)).reply
 
