@@ -21,10 +21,10 @@ test-slow: $(VENV)/.official
 test-full: $(VENV)/.official
 	$(VENV)/bin/pytest -m slow --full --numprocesses 3 --dist loadfile
 
-# All three roles on a small real model, which is downloaded. It takes several minutes.
+# All three roles on a real model, which a running Ollama has under this name. It takes 40 minutes on two cores.
+MODEL ?= smollm3
 smoke: install
-	$(INSTALL) '.[smoke]'
-	$(VENV)/bin/python benchmarks/real_model.py
+	$(VENV)/bin/python benchmarks/real_model.py $(MODEL) $(if $(KEEP),--keep $(KEEP))
 
 # A few steps of TRL's GRPOTrainer on a small real model, on a GPU if there is one.
 grpo: install

@@ -1,66 +1,48 @@
-"""Run all three roles on a small real model, served on loopback. It plays badly: this tests that the run ends well.
+"""Run the preset `local`, with fewer tasks, to its report on a model of a running Ollama, and count the format faults.
 
-Usage: python benchmarks/real_model.py [--model NAME] [--keep DIR]
+Usage: python benchmarks/real_model.py MODEL [--keep DIR]
+OLLAMA_HOST is the server's HOST:PORT, if that is not the usual one.
 """
 
 import argparse
-import socket
-import subprocess
+import os
 import sys
 import tempfile
 import time
 from pathlib import Path
 
-BIN = Path(sys.executable).parent
-SETTINGS = [
-    *(f"{role}.kind=llm" for role in ("agent", "designer", "miner")),
-    "llm.sampling={temperature: 0.7, max_tokens: 100}",
-    "agent.llm.sampling.max_tokens=24",
-    "llm.context_tokens=4096",
-    "llm.concurrency=1",
-    "llm.timeout=600",
-    "llm.key_variable=NO_KEY_NEEDED",
-    "env.train_tasks=1",
-    "env.eval_tasks=1",
-    "env.eval_splits=[valid_unseen]",
-    "env.max_steps=2",
-    "baseline.rollouts=2",
-    "designer.rollouts=2",
-    "designer.max_revisions=1",
-]
+import envrig
 
-
-def wait_for(server: subprocess.Popen[bytes], port: int) -> None:
-    for _ in range(600):
-        with socket.socket() as probe:
-            if probe.connect_ex(("127.0.0.1", port)) == 0:
-                return
-        if server.poll() is not None:
-            break
-        time.sleep(1)
-    sys.exit("the model server did not start")
+MAX_FAULTS = 0.05
+SIZES = {"env.train_tasks": 2, "env.eval_tasks": 6}
+# The built-in agent gives up only after three malformed replies in a row.
+EPISODES = """SELECT count(*) AS episodes, count_if(ending = 'gave_up' OR outcome = 'error')::INT AS faults,
+    (SELECT count(*) FROM llm_calls WHERE role = 'agent') - sum(steps)::INT AS malformed_replies FROM episodes"""
+CALLS = """SELECT role, count(*) AS calls, sum(tokens)::INT AS tokens, round(sum(seconds)) AS seconds
+    FROM llm_calls GROUP BY ALL ORDER BY ALL"""
+WORK = """SELECT (SELECT count_if(label <> 'no diagnosis')::INT FROM failures) AS diagnoses,
+    (SELECT count(*) FROM wrappers) AS wrappers, (SELECT count(*) FROM skills) AS skills"""
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-360M-Instruct")
-    parser.add_argument("--keep", type=Path, help="a new folder for the experiment, to read llm_calls afterwards")
+    parser.add_argument("model")
+    parser.add_argument("--keep", type=Path, help="a folder for the experiment, from which a stopped run resumes")
     arguments = parser.parse_args()
+    host = os.environ.get("OLLAMA_HOST", "127.0.0.1:11434").removeprefix("http://")
 
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-    serve = [BIN / "transformers", "serve", arguments.model, "--device=cpu", "--host=127.0.0.1", f"--port={port}"]
-    settings = [*SETTINGS, f"llm.model={arguments.model}", f"llm.base_url=http://127.0.0.1:{port}/v1"]
-    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-    with tempfile.TemporaryDirectory() as scratch, subprocess.Popen(serve, **quiet) as server:
-        try:
-            folder = arguments.keep or Path(scratch)
-            subprocess.run([BIN / "envrig", "init", folder], check=True)
-            wait_for(server, port)
-            options = [word for setting in settings for word in ("-S", setting)]
-            sys.exit(subprocess.run([BIN / "envrig", "run", *options], cwd=folder).returncode)
-        finally:
-            server.kill()
+    with tempfile.TemporaryDirectory() as scratch:
+        folder, started = arguments.keep or Path(scratch), time.perf_counter()
+        if not (folder / "params.yaml").exists():
+            envrig.Experiment.create(folder, "local")
+        run = envrig.Experiment(folder).run({"llm.model": arguments.model, "llm.base_url": f"http://{host}/v1"} | SIZES)
+        rates = run.results.filter(metric="success").select("arm", "versus", "value", "low", "high")
+        episodes, calls = run.sql(EPISODES), run.sql(CALLS)
+        print(rates, calls, run.sql(WORK), episodes, f"{time.perf_counter() - started:.0f} s", sep="\n")
+    if idle := {"agent", "designer", "miner"} - set(calls["role"]):
+        sys.exit(f"the model did not play: {', '.join(idle)}")
+    if episodes["faults"].item() >= MAX_FAULTS * episodes["episodes"].item():
+        sys.exit(f"{MAX_FAULTS:.0%} of the episodes or more ended through a format fault")
 
 
 if __name__ == "__main__":

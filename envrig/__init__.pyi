@@ -1,6 +1,6 @@
 from .core.calls import Reply
 from .core.guard import Guard
-from .core.interface import TEXT_TOOL, Action, Attachment, Environment, Observation, Task, Tool, Verdict
+from .core.interface import SAY_TOOL, TEXT_TOOL, Action, Attachment, Environment, Observation, Task, Tool, Verdict
 from .core.layers import Chain, Contract, Stage, Wrapper
 from .core.playing import play
 from .core.records import Episode, Step
@@ -19,6 +19,7 @@ from .models.model import Model
 from .utils.errors import EnvrigError, LayerError, ModelError, PromptRejectedError, SandboxError
 
 __all__ = [
+    "SAY_TOOL",
     "TEXT_TOOL",
     "Action",
     "Agent",

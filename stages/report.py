@@ -10,6 +10,7 @@ from envrig.experiment.journal_files import open_journal
 from envrig.experiment.reviews import load_reviews
 from envrig.experiment.shell import QUIET_REPORT
 from envrig.experiment.stage import StageRun
+from envrig.experiment.upgrades import mark_as_current
 from envrig.method.context import Stored
 from envrig.method.gate.promotions import Promotions
 from envrig.method.roles import ROLES
@@ -58,6 +59,8 @@ def report(run: StageRun) -> None:
     with open_journal() as journal:
         journal.set_missing_costs(run.endpoints.items())
         later_costs = journal.later_costs()
+        if run.models:
+            mark_as_current(journal)
     reviews = [(each.decision, each.note, key) for key, each in load_reviews(layout.reviews_path()).items()]
     promotions = Promotions(layout.promotions_folder()).rows()
     build_store(layout.STORE, sources, _provenance(run), later_costs, reviews, promotions)

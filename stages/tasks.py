@@ -45,6 +45,7 @@ def tasks(run: StageRun) -> None:
     layout.VERSIONS.write_text(json.dumps(run.versions, indent=2) + "\n", encoding="utf-8")
     for name, version in stamps.items():
         layout.stamp(name).write_text(version + "\n", encoding="utf-8")
+    run.check_models()
     _ask_for_retries()
     with open_journal() as journal:
         export_unsaved(journal)

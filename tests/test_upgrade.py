@@ -6,7 +6,10 @@ from functools import partial
 import pytest
 from experiments import ROOT, all_rows, call, sql
 
+from envrig import EnvrigError
+from envrig.core.calls import Request
 from envrig.experiment.journal_files import open_journal
+from envrig.experiment.upgrades import AGREED, UpgradeNotice
 
 SERVER = "http://127.0.0.1:8765/v1"
 
@@ -39,6 +42,24 @@ def test_its_calls_keep_their_server_and_price_though_the_params_name_others_by_
         assert (len(calls), spent.usd) == (run["calls"], pytest.approx(run["usd"]))
 
 
+@pytest.mark.parametrize("agreed", ["", "1"])
+def test_it_says_once_what_it_would_pay_for_again_before_it_does(recorded, monkeypatch, capsys, agreed):
+    monkeypatch.setenv(AGREED, agreed)
+    [earlier] = sql(recorded, "SELECT count(*) AS n, min(episode_id) AS job FROM llm_calls WHERE stage = 'evaluate'")
+    said = f"the agent's {earlier['n']} calls"
+    with open_journal() as journal:
+        notice = UpgradeNotice(journal, ["agent"])
+        notice("a job that is new", Request("agent", {}, 1))
+        if agreed:
+            notice(earlier["job"], Request("agent", {}, 1))
+            assert said in capsys.readouterr().err
+        for _ in range(0 if agreed else 2):  # for each call of the same run
+            with pytest.raises(EnvrigError, match=f"in evaluate differ.*{said}.*Run again"):
+                notice(earlier["job"], Request("agent", {}, 1))
+        UpgradeNotice(journal, ["agent"])(earlier["job"], Request("agent", {}, 1))
+    assert not capsys.readouterr().err
+
+
 @pytest.mark.slow
 def test_it_runs_again_to_the_same_rows_and_pays_for_no_reply(recorded):
     before, spent = all_rows(recorded), paid()
@@ -47,6 +68,10 @@ def test_it_runs_again_to_the_same_rows_and_pays_for_no_reply(recorded):
     envrig("run")
     after = all_rows(recorded)
     after["results"] = [row for row in after["results"] if row["metric"] != "seeds"]
+    for row in after["episodes"]:
+        assert row.pop("instructions") is None
+    for row in after["steps"]:
+        assert row.pop("reasoning") is None
     for rows in (before, after):
         del rows["runs"]
         for row in (*rows["llm_calls"], *rows["episodes"]):

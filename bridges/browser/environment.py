@@ -1,12 +1,13 @@
 """What the web bridges share: a page, and the tools to work it."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field, NonNegativeFloat, PositiveInt
 from pydantic.dataclasses import dataclass
 
-from envrig import Observation, ToolEnvironment, ToolError, tool
+from envrig import Attachment, Observation, ToolEnvironment, ToolError, tool
 from envrig.utils.sizes import clip
 
 from . import sidecar
@@ -26,11 +27,13 @@ class BrowserEnvironment(ToolEnvironment):
     Attributes:
         chromium: The program, if it is not on the PATH under a usual name.
         visible_only: Show only what is in the window, and not the whole page.
+        screenshots: Add an image of the window to each observation.
         settle_seconds: How long a page gets after each action.
     """
 
     chromium: str = ""
     visible_only: bool = False
+    screenshots: bool = False
     settle_seconds: NonNegativeFloat = 0.5
     output_characters: PositiveInt = 30_000
 
@@ -89,7 +92,11 @@ class BrowserEnvironment(ToolEnvironment):
         self._sidecar.close()
 
     def _open(self, function: str, hosts: Sequence[str], **arguments: object) -> str:
-        options = {"visible_only": self.visible_only, "settle_seconds": self.settle_seconds}
+        options = {
+            "visible_only": self.visible_only,
+            "screenshots": self.screenshots,
+            "settle_seconds": self.settle_seconds,
+        }
         browser = {"chromium": self._chromium, "hosts": hosts, **options}
         self._seen = self._sidecar.call(function, browser=browser, **arguments)
         return self._page()
@@ -99,6 +106,10 @@ class BrowserEnvironment(ToolEnvironment):
             raise ToolError("The task has ended.")
         self._seen = self._sidecar.call("browsing.act", name=name, arguments=arguments)
         return Observation(self._page(), error=self._seen["error"] or None, done=self._seen["done"])
+
+    def _observation(self, result: object, ends: bool = False) -> Observation:
+        seen, image = super()._observation(result, ends), self._seen.get("screenshot")
+        return replace(seen, attachments=(Attachment("image/jpeg", image),)) if image else seen
 
     def _page(self) -> str:
         state, tabs = self._seen["state"], self._seen["tabs"]

@@ -1,8 +1,10 @@
-"""Actions as a model writes them: in a tool call, or as text."""
+"""One action as a model writes it: in a tool call, as JSON, as a call in Python's manner, or as a command."""
 
+import ast
 import json
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 from pydantic_core import from_json
@@ -10,19 +12,9 @@ from pydantic_core import from_json
 from envrig.core import Action, Tool
 from envrig.models.chat import FormatError
 
-# `tool_call` is a chat template's own tag, which reaches us where the server's parser misses it.
-_CLOSED = re.compile(r"<(action|tool_call)>((?:(?!<\1>).)*?)</\1>", re.DOTALL | re.IGNORECASE)
-_UNCLOSED = re.compile(r"<(action|tool_call)>((?:(?!<\1>).)*)\Z", re.DOTALL | re.IGNORECASE)
-
-
-def first_in(text: str, is_complete: bool) -> tuple[str, str | None]:
-    """The text as far as it is kept, and its first action. A later one may rest on a result that the model made up.
-
-    A stop string can take the closing tag from a reply that is complete.
-    """
-    if not (found := _CLOSED.search(text) or (is_complete and _UNCLOSED.search(text))):
-        return text, None
-    return text[: found.end()], found[2].strip()
+_ARGUMENT_KEYS = ("args", "arguments", "parameters", "input")
+_PARAMETER = re.compile(r"<parameter=([\w.-]+)>\n?(.*?)\n?</parameter>", re.DOTALL)
+_NOT_A_CALL = 'An action must be one JSON object, {"name": "...", "args": {...}}.'
 
 
 def takes_commands(tools: Sequence[Tool]) -> bool:
@@ -35,20 +27,39 @@ def described(tools: Sequence[Tool]) -> str:
 
 
 def from_text(text: str, tools: Sequence[Tool], listed: Sequence[str] | None = None) -> Action:
-    """A command, a call as it is listed, or `{"name", "args"}`. A listed one may differ in case, quotes or a stop."""
-    if not takes_commands(tools) and (written := Action.parse(listed_as(text, listed) or text)):
-        return written
-    if text.startswith("{") or not takes_commands(tools):
-        call = _json_object(text, 'An action must be one JSON object, {"name": "...", "args": {...}}.')
-        return _action(call.get("name"), call.get("args", call.get("arguments", {})))
-    return Action.do(listed_as(text, listed) or text)
+    """A command, a call as it is listed, or JSON. A listed one may differ in case, quotes or a stop."""
+    text = listed_as(text, listed) or text
+    if (call := Action.parse(text) or _python_call(text)) and (call.name == "do" or not takes_commands(tools)):
+        return call
+    if takes_commands(tools) and (text in (listed or ()) or not text.startswith("{")):
+        return Action.do(text)
+    return _from_json(_json_object(text, _NOT_A_CALL), tools, listed)
 
 
 def from_tool_call(call: Any) -> Action:
     function = call.get("function") if isinstance(call, dict) else None
     if not isinstance(function, dict):
         raise FormatError("The tool call names no function.")
-    return _action(function.get("name"), function.get("arguments") or {})
+    return from_arguments(function.get("name"), function.get("arguments") or {})
+
+
+def from_arguments(name: Any, arguments: Any) -> Action:
+    """Servers send the arguments as JSON text or, in llama.cpp's case, as an object."""
+    if not (name and isinstance(name, str)):
+        raise FormatError("The action names no tool.")
+    name = name.partition("<|")[0]  # a parser may leave a special token on it
+    return Action(name, _json_object(arguments, "The arguments must be one complete JSON object."))
+
+
+def from_parameter_tags(name: str, text: str, tools: Sequence[Tool]) -> Action:
+    """Qwen's form, in which only the tool's schema tells text from JSON."""
+    schemas: dict[str, Any] = next((tool.parameters.get("properties", {}) for tool in tools if tool.name == name), {})
+    args = dict(_PARAMETER.findall(text))
+    for key, value in args.items():
+        if schemas.get(key, {}).get("type") != "string":
+            with suppress(ValueError):
+                args[key] = from_json(value, allow_inf_nan=False)
+    return Action(name, args)
 
 
 def listed_as(text: str, listed: Sequence[str] | None) -> str | None:
@@ -58,12 +69,22 @@ def listed_as(text: str, listed: Sequence[str] | None) -> str | None:
     return next((command for command in listed or () if command.lower() == plain), None)
 
 
-def _action(name: Any, arguments: Any) -> Action:
-    if not (name and isinstance(name, str)):
-        raise FormatError("The action names no tool.")
-    # Servers send the arguments as JSON text or, in llama.cpp's case, as an object.
-    name = name.partition("<|")[0]  # a parser may leave a special token on it
-    return Action(name, _json_object(arguments, "The arguments must be one complete JSON object."))
+def _from_json(call: dict[str, Any], tools: Sequence[Tool], listed: Sequence[str] | None) -> Action:
+    inner = None if "name" in call else call.get("action") or call.get("function")
+    if isinstance(inner, dict):
+        return _from_json(inner, tools, listed)
+    if isinstance(inner, str) and len(call.keys() - {"thought"}) == 1:
+        return from_text(inner, tools, listed)
+    return from_arguments(call.get("name") or inner, next((call[key] for key in _ARGUMENT_KEYS if key in call), {}))
+
+
+def _python_call(text: str) -> Action | None:
+    """Such as `find(name='x', all=True)`. It is parsed, and never run."""
+    with suppress(SyntaxError, ValueError, TypeError, RecursionError, MemoryError):
+        match ast.parse(text, mode="eval").body if text.endswith(")") else None:
+            case ast.Call(func=ast.Name(id=name), args=[], keywords=given) if all(each.arg for each in given):
+                return from_arguments(name, json.dumps({each.arg: ast.literal_eval(each.value) for each in given}))
+    return None
 
 
 def _json_object(given: Any, problem: str) -> dict[str, Any]:

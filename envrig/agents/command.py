@@ -77,6 +77,8 @@ def _is_script(word: str, is_program: bool) -> bool:
 def _briefing(session: Session, url: str) -> dict[str, object]:
     return {
         "goal": session.goal,
+        "instructions": session.instructions,
+        "has_user": session.has_user,
         "observation": session.observation.as_text(),
         "actions": session.observation.actions,
         "skills": [{"title": each.title, "when": each.when, "content": each.content} for each in session.skills],

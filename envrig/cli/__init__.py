@@ -118,6 +118,9 @@ def sql(
 def check(
     bridge: Annotated[str, typer.Argument(help="An installed bridge, or module:name.")],
     settings: Overrides = None,
+    spend: Annotated[
+        bool, typer.Option("--spend", help="Call the bridge's user or judge. Otherwise a stand-in plays the user.")
+    ] = False,
     as_json: AsJson = False,
 ) -> None:
     """Test that a bridge keeps its contract, and list its broken tasks. This plays it, so never a live system."""
@@ -125,7 +128,7 @@ def check(
     from envrig.experiment.commands.check import check_bridge
     from envrig.params.file import params_with_overrides
 
-    report = check_bridge(params_with_overrides(layout.PARAMS, settings or (), bridge))
+    report = check_bridge(params_with_overrides(layout.PARAMS, settings or (), bridge), spend)
     print_report(report, as_json)
     raise typer.Exit(0 if report.passed else 1)
 

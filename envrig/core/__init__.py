@@ -1,6 +1,6 @@
 """The interface, layers, the sandbox, and one episode."""
 
-from envrig.core.interface import TEXT_TOOL, Action, Attachment, Environment, Observation, Task, Tool, Verdict
+from envrig.core.interface import SAY_TOOL, TEXT_TOOL, Action, Attachment, Environment, Observation, Task, Tool, Verdict
 from envrig.core.layers import Chain, Contract, Layer, Stage, Wrapper
 from envrig.core.playing import play
 from envrig.core.records import Ending, Episode, Outcome, Step
@@ -10,6 +10,7 @@ from envrig.core.skill import Skill
 from envrig.core.wrapped import WrappedEnvironment, wrap
 
 __all__ = [
+    "SAY_TOOL",
     "TEXT_TOOL",
     "Action",
     "Attachment",

@@ -4,18 +4,24 @@ import math
 import re
 import threading
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any
 
 from envrig.utils.errors import EnvrigError
+from envrig.utils.sizes import CHARACTERS_PER_TOKEN
 
 SCRIPTED_MODEL = "envrig-scripted"  # how the scripted endpoint signs its replies
 OWN_MODEL = "own agent"  # stands for the model behind tokens that an agent reports
 UNRECORDED = "unrecorded"  # the endpoint of a call in the first format, which kept none
+PARTS = "provider_parts"  # a reply as Responses or Messages gave it, with its encrypted reasoning
+SIGNED = ("thinking_blocks", "reasoning_details", PARTS)  # valid only after the history that they were written for
+REASONING = ("reasoning_content", "reasoning", *SIGNED)
 _THINKING = re.compile(r"^.*</think(?:ing)?>|<think(?:ing)?>.*$", re.DOTALL | re.IGNORECASE)
+_THINKING_TAG = re.compile(r"</?think(?:ing)?>", re.IGNORECASE)
+_IMAGE_CHARS = 1500 * CHARACTERS_PER_TOKEN  # about what providers count for a screenshot
 
 
 def text_of(message: dict[str, Any]) -> str:
@@ -24,6 +30,27 @@ def text_of(message: dict[str, Any]) -> str:
     if isinstance(content, list):
         return "".join(str(part.get("text", "")) for part in content if isinstance(part, dict))
     return str(content)
+
+
+def images_in(message: dict[str, Any]) -> int:
+    content = message.get("content")
+    return sum(isinstance(part, dict) and "image_url" in part for part in content) if isinstance(content, list) else 0
+
+
+def size_of(messages: Iterable[dict[str, Any]]) -> int:
+    """In characters of text. Base64 says nothing of the tokens that it stands for."""
+    size = 0
+    for message in messages:
+        plain = {key: value for key, value in message.items() if key != PARTS}
+        if images := images_in(message):
+            plain["content"] = text_of(message)
+        size += len(str(plain)) + len(", ") + images * _IMAGE_CHARS
+    return size
+
+
+def tokens_sent(body: dict[str, Any]) -> int:
+    """An estimate, which errs on the high side."""
+    return (size_of(body["messages"]) + len(str(body.get("tools", "")))) // CHARACTERS_PER_TOKEN + 1
 
 
 @dataclass(frozen=True)
@@ -37,6 +64,7 @@ class Request:
         check: It tests the key and the model, so one reply serves every job that asks.
         reported: The tokens of calls that a user's agent made itself. They are only written down.
         revision: The user's version of the agent, since one model name may stand for new weights.
+        shared_as: Stands for the job in the call's key, so that episodes with one seed share the reply.
     """
 
     role: str
@@ -45,6 +73,7 @@ class Request:
     check: bool = False
     reported: "Reply | None" = None
     revision: str = ""
+    shared_as: str = ""
 
     @property
     def is_agents(self) -> bool:
@@ -53,13 +82,14 @@ class Request:
 
 @dataclass(frozen=True)
 class Reply:
-    """What came back. Cached tokens are part of the prompt's, and reasoning tokens part of the completion's.
+    """What came back. The cache's tokens are part of the prompt's, and reasoning tokens part of the completion's.
 
     Attributes:
         message: The assistant's message, with any fields that the provider added.
-        rejection: How the server declined, if the caller can adapt: too_long, no_tools or filtered.
+        rejection: How the server declined, if the caller can adapt: too_long, filtered, no_tools or unsupported.
         warning: What looked wrong with the server's answer.
         call_id: Its key in the journal.
+        backend: Which of its servers a router says it has used.
     """
 
     message: dict[str, Any] = field(default_factory=dict)
@@ -73,11 +103,20 @@ class Reply:
     rejection: str | None = None
     warning: str | None = None
     call_id: str = ""
+    cache_write_tokens: int = 0
+    backend: str = ""
 
     @property
     def text(self) -> str:
         """The message's text without the model's thinking, which may mention actions that it then decided against."""
         return _THINKING.sub("", text_of(self.message)).strip()
+
+    @property
+    def reasoning(self) -> str:
+        """The model's thinking, as far as the provider shows it."""
+        given = self.message.get("reasoning_content") or self.message.get("reasoning")
+        inline = "\n".join(_THINKING.findall(text_of(self.message)))
+        return (given if isinstance(given, str) else _THINKING_TAG.sub("", inline)).strip()
 
     @property
     def tokens(self) -> int:

@@ -64,6 +64,7 @@ class Tool:
 TEXT_TOOL = Tool(
     "do", "Type one command.", {"type": "object", "properties": {"text": {"type": "string"}}, "required": ["text"]}
 )
+SAY_TOOL = Tool("say", "Say something to the user, and get their answer.", TEXT_TOOL.parameters)
 
 
 @dataclass(frozen=True, slots=True)
@@ -79,6 +80,17 @@ class Action:
     def do(cls, text: str) -> Self:
         """A command for a text game, whose one tool is `do`."""
         return cls("do", {"text": text})
+
+    @classmethod
+    def say(cls, text: str) -> Self:
+        """Speech, for an environment that has a user."""
+        return cls("say", {"text": text})
+
+    @property
+    def speech(self) -> str | None:
+        """The text of a call of `say`. None for any other action."""
+        text = self.args.get("text")
+        return text if self.name == "say" and len(self.args) == 1 and isinstance(text, str) else None
 
     @property
     def command(self) -> str | None:
@@ -173,11 +185,15 @@ class Environment(ABC):
     """Tasks, the tools to attempt them, and a verifier.
 
     Attributes:
+        instructions: The operator's policy. The agent trusts it, and the designer and the miner see it too.
+        has_user: The agent talks with someone. Its plain replies arrive as calls of the tool `say(text)`.
         replays_exactly: The same task, seed and actions always give the same observations.
         thread_safe: Separate instances may work at the same time in one process.
         one_at_a_time: All instances act on the same world, so no two episodes may overlap.
     """
 
+    instructions: str = ""
+    has_user: bool = False
     replays_exactly: bool = True
     thread_safe: bool = False
     one_at_a_time: bool = False

@@ -55,6 +55,7 @@ def play(
     try:
         with logging_calls(ask, agent_seed, MAX_CALLS_PER_STEP * max_steps) as calls:
             wrapped.reset(task_id, seed)
+            episode = replace(episode, instructions=wrapped.instructions)
             is_inline = max_seconds is None and not needs_own_thread(agent)
             clock = Clock() if is_inline else Supervisor(max_seconds, calls)
             ending, late = _let_play(

@@ -24,7 +24,8 @@ class Step:
         changed_by: The layers that made a difference, as `kind:position`, innermost being 0.
         part: Which task of a Chain was being played, from 0.
         turn: Which of the agent's replies held the action, from 0.
-        message: What the agent wrote beside the action, in an imported log.
+        message: What the agent wrote beside the action, or what it said to the user.
+        reasoning: What its model thought first, as far as the provider shows that.
     """
 
     action: Action | None = None
@@ -35,6 +36,7 @@ class Step:
     part: int = 0
     turn: int | None = None
     message: str | None = None
+    reasoning: str | None = None
 
     @property
     def observation(self) -> Observation:
@@ -54,6 +56,7 @@ class Episode:
         layer_fault: The error was a layer's own, so another try would end the same way.
         calls: The journal's keys for the model calls that it used.
         tokens: What those calls took, but for the check of key and model.
+        instructions: The operator's policy.
     """
 
     task_id: str
@@ -70,6 +73,7 @@ class Episode:
     tokens: int = 0
     ending: Ending | None = None
     late_error: str | None = None
+    instructions: str = ""
 
     @property
     def outcome(self) -> Outcome:

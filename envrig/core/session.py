@@ -51,6 +51,16 @@ class Session:
         return self._playing.goal
 
     @property
+    def instructions(self) -> str:
+        """The operator's policy, which belongs in a system prompt. It may be empty."""
+        return self._clock.relay(partial(self._guarded, lambda: self._env.instructions))
+
+    @property
+    def has_user(self) -> bool:
+        """Whether `Action.say(text)` speaks to someone, who also has the first word."""
+        return self._env.has_user
+
+    @property
     def tools(self) -> list[Tool]:
         """What the agent can call now."""
         return self._clock.relay(partial(self._guarded, self._env.tools))
@@ -68,11 +78,14 @@ class Session:
         """Take one action, or one of the listed commands, as a turn of its own."""
         return self.step_all([action])[0]
 
-    def step_all(self, actions: Sequence[Action | str]) -> list[Observation]:
-        """Take the actions of one reply in order, a step each, until the episode ends."""
+    def step_all(self, actions: Sequence[Action | str], message: str = "", reasoning: str = "") -> list[Observation]:
+        """Take the actions of one reply in order, a step each, until the episode ends.
+
+        `message` is the reply's other text and `reasoning` the model's thinking. Both are only recorded.
+        """
         if not actions:
             raise ValueError("step_all needs at least one action")
-        return self._clock.relay(partial(self._take, list(map(_own_action, actions))))
+        return self._clock.relay(partial(self._take, list(map(_own_action, actions)), message, reasoning))
 
     def call(self, name: str, args: Mapping[str, Any]) -> str:
         """A step with text for an answer, as a framework's tool wants it. The last answer says that it is the last."""
@@ -94,13 +107,19 @@ class Session:
             return "done"
         return "steps" if self._steps_left <= 0 else "time" if self.out_of_time else None
 
-    def _take(self, actions: Sequence[Action | str]) -> list[Observation]:
+    def _take(self, actions: Sequence[Action | str], message: str, reasoning: str) -> list[Observation]:
         if self.done:
             raise EpisodeOver
         observations = []
         for action in actions:
+            speech = action.speech if isinstance(action, Action) and self.has_user else None
             self.observation = _own_copy(self._guarded(partial(self._env.step, action)))
-            self._env.steps[-1] = replace(self._env.steps[-1], turn=self._turn)
+            written: dict[str, Any] = {
+                "message": str(speech or message or "") or None,
+                "reasoning": str(reasoning or "") or None,
+            }
+            self._env.steps[-1] = replace(self._env.steps[-1], turn=self._turn, **written)
+            message = reasoning = ""
             self.hand_overs += self._env.playing is not self._playing
             self._playing = self._env.playing
             self._steps_left -= 1

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from envrig.core.hooks import Hooks
-from envrig.core.interface import Action, Environment, Observation, Task, Tool, Verdict
+from envrig.core.interface import SAY_TOOL, Action, Environment, Observation, Task, Tool, Verdict
 from envrig.core.layers import Chain, Contract, Layer, Stage, Wrapper
 from envrig.core.plain import plain_observation, require_plain
 from envrig.core.records import Step, unmasked
@@ -54,6 +54,16 @@ class WrappedEnvironment(Environment):
     def playing(self) -> Task:
         """The task being played, which changes at a Chain's hand-over."""
         return self._running().active().task
+
+    @property
+    def instructions(self) -> str:  # type: ignore[override]
+        if not isinstance(text := self._active_env().instructions or "", str):
+            raise EnvrigError(f"an environment's `instructions` is the operator's policy as text, not {text!r:.60}")
+        return text
+
+    @property
+    def has_user(self) -> bool:  # type: ignore[override]
+        return self._active_env().has_user
 
     def reset(self, task_id: str, seed: int = 0) -> Observation:
         self.stop()
@@ -178,6 +188,10 @@ class BareTask:
     def start(self, seed: int) -> tuple[Step, list[Step]]:
         """The opening, and the steps that Stages took."""
         self._observations = [plain_observation(self.env.reset(self.task.id, seed))]
+        if self.env.has_user and not any(map(_takes_speech, self.env.tools())):
+            raise EnvrigError(
+                "an environment that sets has_user needs the tool `say(text: str)`, which answers as them."
+            )
         return Step(env_observation=self._observations[0]), []
 
     def step(self, action: Action) -> Step:
@@ -235,7 +249,7 @@ class _RunningStage(_RunningLayer):
     def start(self, seed: int) -> tuple[Step, list[Step]]:
         opening, staged = self.inner.start(seed)
         introduction, now, task = opening.observation, opening.observation, self.active()
-        had_effect = False
+        had_effect, first = False, len(staged)
         for action in self.actions:
             if now.done:
                 break
@@ -244,14 +258,16 @@ class _RunningStage(_RunningLayer):
             staged.append(self._changed(step, action=None))
             now = step.observation
             if self.active() is not task:
-                introduction, task, had_effect = now, self.active(), True
+                introduction, task, had_effect, first = now, self.active(), True, len(staged)
             # Where a bridge publishes no state, any action that ran may have done something.
             unknown = not state and step.env_action is not None and not now.error
-            had_effect |= now.done or unknown or (now.actions, task.env.state()) != (listed, state)
+            spoke = task.env.has_user and action.speech is not None and not now.error
+            had_effect |= now.done or unknown or spoke or (now.actions, task.env.state()) != (listed, state)
         if not had_effect:
             return opening, staged
         # The introduction is often the only place where the task is stated.
-        text = now.text if now is introduction else f"{introduction.text}\n\n{now.text}"
+        later = map(_exchange, staged[first:]) if task.env.has_user else [now.text] * (now is not introduction)
+        text = "\n\n".join([introduction.text, *later])
         return self._changed(opening, altered=replace(now, text=text)), staged
 
     def _replay(self, action: Action) -> Step:
@@ -328,6 +344,18 @@ class _RunningChain(_RunningLayer):
         opening = self.next_task.start(self.seed)[0].observation
         text = f"{step.observation.text}\n\nThat task has ended. The next one begins.\n\n{opening.text}"
         return self._changed(step, altered=replace(opening, text=text))
+
+
+def _takes_speech(tool: Tool) -> bool:
+    return tool.name == SAY_TOOL.name and list(tool.parameters.get("properties", ())) == ["text"]
+
+
+def _exchange(step: Step) -> str:
+    """A Stage's step in a conversation. The agent has to know all that the user has heard and said."""
+    action, answer = step.env_action, step.observation.text
+    if action and action.speech is not None:
+        return f"[You said] {action.speech}\n\n[The user said] {answer}"
+    return f"[You called] {action}\n\n[The result] {answer}" if action else answer
 
 
 def _parts(verdict: Verdict) -> tuple[Verdict, ...]:

@@ -15,7 +15,7 @@ from envrig.core.registry import bridge_class, make
 from envrig.experiment import layout
 from envrig.method.rows import TaskRow
 from envrig.models.injection import model_arguments
-from envrig.models.model import ModelConfig, RoleModel
+from envrig.models.model import BRIDGE_ROLES, ModelConfig, RoleModel
 from envrig.params import EnvParams
 from envrig.utils.errors import EnvrigError
 from envrig.utils.identity import code_version, data_digest, digest, source_digest
@@ -29,7 +29,7 @@ def model_roles(env: EnvParams) -> list[str]:
     """The Models that the bridge takes. Each argument is named like the section of params.yaml that sets it up."""
     roles = model_arguments(bridge_class(env.bridge))
     for role in roles:
-        if role not in ("user", "judge"):
+        if role not in BRIDGE_ROLES:
             raise EnvrigError(f"the bridge '{env.bridge}' takes a Model as '{role}'. Name that argument user or judge.")
         if role in env.options:
             raise EnvrigError(f"env.{role} would have no effect. Set {role}.llm.model instead.")

@@ -14,8 +14,9 @@ from envrig.experiment import layout
 from envrig.experiment.runs import saved_runs
 from envrig.experiment.shell import call
 from envrig.method.roles import ROLES
-from envrig.models.endpoints import OPENAI, first_address
+from envrig.models.endpoints import first_address
 from envrig.params import LlmParams
+from envrig.params.providers import OPENAI
 from envrig.runner.budget import Endpoint
 from envrig.utils.errors import EnvrigError
 
@@ -35,7 +36,7 @@ def _endpoints_in(params: dict[str, Any]) -> Iterator[tuple[str, Endpoint]]:
         section = params.get(role, {})
         llm = LlmParams.model_validate(params.get("llm", {})).with_overrides(section.get("llm", {}))
         if (kind := section.get("kind", "offline")) == "llm":
-            yield role, Endpoint(llm.model, first_address(llm, llm.base_url.rstrip("/") or OPENAI), llm.price)
+            yield role, Endpoint(llm.model, first_address(llm, llm.base_url.rstrip("/") or OPENAI.address), llm.price)
         elif role == "agent" and kind != "offline":
             yield role, Endpoint(OWN_MODEL, price=llm.price)
 

@@ -6,19 +6,21 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
-from envrig.core import Environment, Session, Skill, play
-from envrig.core.calls import Reply, Request
+from envrig.core import Action, Environment, Session, Skill, play
+from envrig.core.calls import Reply, Request, tokens_sent
 from envrig.envs.checks.walks import sample_call
 from envrig.experiment.setup import Setup
 from envrig.method.cluster import MAX_CLUSTERS
 from envrig.method.roles import Role
 from envrig.method.rows import TaskRow
+from envrig.models.model import BRIDGE_ROLES
 from envrig.runner.budget import Spent
 from envrig.utils.errors import EnvrigError
 from envrig.utils.sizes import tokens_in
 
 _TYPICAL_SKILL = Skill("x" * 50, "x" * 120, "x" * 250)
 _TOKENS_PER_STEP_SHOWN = 80
+_SHARE_OF_SPEECH = 0.5  # of the steps in a conversation, each of which calls the user
 
 
 @dataclass(frozen=True)
@@ -28,7 +30,6 @@ class Assumptions:
     share_of_steps: float
     share_wrapped: float
     all_revisions: bool
-    dry_runs: int  # in the free checks of a wrapper, which call a bridge's Model
     agent_reply: int
     other_reply: int
     seconds_per_call: float
@@ -38,7 +39,6 @@ LOW = Assumptions(
     share_of_steps=0.25,
     share_wrapped=0.25,
     all_revisions=False,
-    dry_runs=7,
     agent_reply=20,
     other_reply=100,
     seconds_per_call=1,
@@ -47,7 +47,6 @@ HIGH = Assumptions(
     share_of_steps=1,
     share_wrapped=1,
     all_revisions=True,
-    dry_runs=50,
     agent_reply=200,
     other_reply=1000,
     seconds_per_call=10,
@@ -85,8 +84,6 @@ class Estimator:
             for skilled in (False, True)
             if role.name == "agent"
         }
-        no_agent = Role("agent", "offline")
-        self._dry_runs = {case: replace(self._rollout(case, no_agent, False), rollouts=0) for case in (LOW, HIGH)}
 
     def stages(self, case: Assumptions, training: int, scored: int) -> dict[str, Cost]:
         params, role, arms = self._params, self._setup.role, self._params.arms.values()
@@ -97,7 +94,6 @@ class Estimator:
         diagnosing = self._question(role("designer"), case, "diagnose", transcripts=2)
         generate = designing * wrapped
         validate = rollout * (wrapped * (1 + revisions) * params.designer.rollouts) + designing * (wrapped * revisions)
-        validate += self._dry_runs[case] * (wrapped * (1 + revisions) * case.dry_runs)
         spent = generate + validate
         control = rollout * (spent.tokens / rollout.tokens if rollout.tokens else spent.rollouts)
         if rollout.tokens:  # the same tokens buy the most rollouts where those are short
@@ -139,8 +135,9 @@ class Estimator:
                     sizes += [sizes[-1] + growth * n for n in range(1, round(len(sizes) * missing) + 1)]
                 # A user's own prompts are not cut to the window.
                 window = agent.model.context_tokens if agent.model and agent.kind == "llm" else math.inf
-                prompt = sum(min(size, window) for size in sizes)
-                total += Cost(0, len(sizes), self._spent(key, prompt, len(sizes) * case.agent_reply))
+                total = sum(
+                    (Cost(0, 1, self._spent(key, min(size, window), case.agent_reply)) for size in sizes), total
+                )
         return Cost(rollouts=1) + total * (1 / len(self._samples))
 
     def _play(
@@ -152,7 +149,9 @@ class Estimator:
 
         def answer(request: Request) -> Reply:
             if not (request.check or request.reported):
-                prompts[request.role].append(tokens_in(request.body))
+                prompts[request.role].append(tokens_sent(request.body))
+            if request.role in BRIDGE_ROLES or (sessions and sessions[0].has_user and rng.random() < _SHARE_OF_SPEECH):
+                return Reply({"content": "so " * reply_tokens})
             listed = sessions[0].observation.actions if sessions else None
             command = rng.choice(listed or ['{"name": "unknown"}'])
             return Reply({"content": f"{'so ' * reply_tokens}<action>{command}</action>"})
@@ -164,7 +163,9 @@ class Estimator:
                 return
             while not session.done:
                 listed = session.observation.actions
-                session.step(rng.choice(listed) if listed else sample_call(rng.choice(session.tools), rng))
+                action = rng.choice(listed) if listed else sample_call(rng.choice(session.tools), rng)
+                speaks = session.has_user and rng.random() < _SHARE_OF_SPEECH
+                session.step(Action.say("so " * reply_tokens) if speaks else action)
 
         episode = play(loop, self._env, task_id, max_steps=steps, skills=skills, ask=answer)
         if episode.error and not prompts:
@@ -181,5 +182,6 @@ class Estimator:
         return Cost(0, 1, self._spent(role.key, min(templates + shown, role.model.context_tokens), case.other_reply))
 
     def _spent(self, role: str, prompt: float, completion: float) -> Spent:
+        """For one call, since a list price may rise with the length of a prompt."""
         price = self._setup.endpoints[role].price
         return Spent(prompt + completion, price.of(prompt, 0, completion) if price else 0)

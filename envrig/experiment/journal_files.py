@@ -59,12 +59,16 @@ def write_entries(journal: Journal, folder: Path, keys: Iterable[str]) -> None:
 
 
 def exported_entries() -> set[str]:
-    return {key for kind in (EpisodeRow, EntryRow) for path in _files(kind.FILE) for key in _entries_in(path)["key"]}
+    return {
+        key for kind in (EpisodeRow, EntryRow) for path in files_named(kind.FILE) for key in _entries_in(path)["key"]
+    }
 
 
 def exported_calls() -> set[tuple[str, str]]:
     endpoint = pl.col("record").str.json_path_match("$.endpoint")
-    return {row for path in _files(CallRow.FILE) for row in scan(path).select("call_id", endpoint).collect().rows()}
+    return {
+        row for path in files_named(CallRow.FILE) for row in scan(path).select("call_id", endpoint).collect().rows()
+    }
 
 
 def export_unsaved(journal: Journal, only_with_calls: bool = False) -> bool:
@@ -110,7 +114,7 @@ def commit_files_if_free() -> None:
 
 def _refill(journal: Journal) -> None:
     for kind in (EpisodeRow, EntryRow, CallRow):
-        states = {path: path.stat() for path in _files(kind.FILE)}
+        states = {path: path.stat() for path in files_named(kind.FILE)}
         marks = {path: f"{path} {state.st_size} {state.st_mtime_ns}" for path, state in states.items()}
         for path in (new := [path for path in marks if not journal.has_loaded(marks[path])]):
             if kind is CallRow:
@@ -128,7 +132,7 @@ def _entries_in(path: Path) -> pl.DataFrame:
     return (rows.filter(~pl.col("retry")) if path.stem == EpisodeRow.FILE else rows).select("key").collect()
 
 
-def _files(name: str) -> list[Path]:
+def files_named(name: str) -> list[Path]:
     return [
         *layout.stage_files("*", name),
         *layout.command_files(name),

@@ -17,7 +17,7 @@ class Preset:
 
 
 _MODELS = ("agent.kind=llm", "designer.kind=llm", "miner.kind=llm")
-_NEEDS_A_MODEL = """Set llm.model and OPENAI_API_KEY. For another server, set llm.base_url and llm.key_variable.
+_NEEDS_A_MODEL = """Set llm.model and its provider's key, such as OPENAI_API_KEY. For your own server, set llm.base_url.
 See the cost with `envrig run --estimate`, set a budget, and start with `envrig run`."""
 
 
@@ -61,6 +61,42 @@ PRESETS = {
   3. Make agent.py your own, and play it: envrig run -S agent.kind=agent:Policy""",
         settings=("env.bridge=desk:Desk", "env.train_tasks=40", "env.max_steps=10"),
         example="custom",
+    ),
+    "local": Preset(
+        next_steps="""A small support desk, with a model on this machine in all three roles. Change to the folder, and:
+  with Ollama:    ollama pull llama3.2 && envrig run
+  another model:  envrig run -S llm.model=NAME
+  with llama.cpp: envrig run -S llm.base_url=http://127.0.0.1:8080/v1""",
+        settings=(
+            *_MODELS,
+            "env.bridge=desk:Desk",
+            "env.train_tasks=4",
+            "env.eval_tasks=10",
+            "env.max_steps=5",
+            "llm.base_url=http://127.0.0.1:11434/v1",
+            "llm.model=llama3.2",
+            "llm.sampling={temperature: 0.7, max_tokens: 500}",
+            "llm.tool_format=constrained",
+            "llm.context_tokens=4096",
+            "llm.concurrency=1",
+            "llm.timeout=1800",
+            "baseline.rollouts=2",
+            "designer.rollouts=2",
+            "designer.max_revisions=0",
+            "retrieval.top_k=3",
+            "workers=1",
+        ),
+        header="""# Sized for a small model on a CPU, and for Ollama's default context of 4,096 tokens.
+# With a GPU, raise the numbers of tasks and rollouts: these are too few to show a gain.
+
+""",
+        example="custom",
+    ),
+    "tau-bench": Preset(
+        next_steps=f"""Get tau-bench: pip install --no-deps git+https://github.com/sierra-research/tau-bench
+The customer is a model too. It is llm.model, unless you set user.llm.model.
+{_NEEDS_A_MODEL}""",
+        settings=(*_MODELS, "env.bridge=tau-bench", "env.domain=retail", "env.max_steps=30", "baseline.rollouts=4"),
     ),
     "container": Preset(
         next_steps=f"""tasks/ holds six tasks in Harbor's format. With Docker or Podman running, change to the folder:

@@ -18,7 +18,7 @@ from envrig.experiment.run_log import run_log, why_stopped
 from envrig.experiment.runs import choose_name, save_run
 from envrig.experiment.setup import Setup
 from envrig.experiment.shell import DVC, QUIET_REPORT, tool_environment
-from envrig.models.endpoints import address_of, is_hosted
+from envrig.experiment.upgrades import AGREED
 from envrig.params.file import load_params, set_params
 from envrig.utils.errors import EnvrigError
 
@@ -29,7 +29,7 @@ def run_experiment(settings: Sequence[str], wanted_name: str | None, agreed: boo
         name = choose_name(wanted_name)
         write_settings(settings)
         confirm_first_spending(agreed)
-        run_stages()
+        run_stages(agreed)
         save_run(name)
     return name
 
@@ -40,10 +40,12 @@ def estimate_run(settings: Sequence[str]) -> Forecast:
     return forecast(Setup(load_params(layout.PARAMS)))
 
 
-def run_stages() -> None:
+def run_stages(agreed: bool = False) -> None:
     """`dvc repro`, with all that it prints sent to stderr."""
     with run_log() as log, exporting_unsaved(), require_stable_params():
-        variables = tool_environment() | {QUIET_REPORT: "1", RUN_PID: str(os.getpid())}
+        variables = (
+            tool_environment() | {QUIET_REPORT: "1", RUN_PID: str(os.getpid())} | ({AGREED: "1"} if agreed else {})
+        )
         with subprocess.Popen([*DVC, "repro"], env=variables, stdout=sys.__stderr__) as dvc:
             try:
                 dvc.wait()
@@ -72,7 +74,7 @@ def confirm_first_spending(agreed: bool) -> None:
     if agreed or not (sys.stdin.isatty() and sys.stderr.isatty()):
         return
     setup = Setup(load_params(layout.PARAMS))
-    hosted = [setup.endpoints[role] for role, llm in setup.models.items() if is_hosted(address_of(llm))]
+    hosted = [endpoint for endpoint in setup.endpoints.values() if endpoint.is_hosted]
     if setup.budget.is_set or not hosted:
         return
     with open_journal() as journal:

@@ -12,11 +12,12 @@ from pathlib import Path
 from typing import Any
 
 from envrig.core import Environment, Skill, wrap
-from envrig.core.calls import OWN_MODEL
+from envrig.core.calls import OWN_MODEL, Ask, logging_calls
 from envrig.experiment import layout
 from envrig.experiment.bridges import bridge_version, data_path, factory, model_roles, own_files, versioned
 from envrig.experiment.journal_files import open_journal
 from envrig.experiment.rejections import read_start_banks
+from envrig.experiment.upgrades import UpgradeNotice
 from envrig.method.embedding import Embed, Embedder
 from envrig.method.objectives.base import objective_from
 from envrig.method.protocols import Link
@@ -25,11 +26,12 @@ from envrig.method.rollouts import RolloutConfig
 from envrig.method.rows import TaskRow
 from envrig.method.tasks import screen_tasks, select_tasks, training_sample
 from envrig.models.endpoints import endpoint_of, first_address, model_access
-from envrig.models.model import ModelConfig
+from envrig.models.model import ModelConfig, RoleModel
 from envrig.models.templates import load_prompts
 from envrig.params import EnvParams, LlmParams, Params
 from envrig.runner.budget import Budget, Endpoint
 from envrig.runner.file_audit import env_reader
+from envrig.runner.gateway import ModelAccess, ModelGateway
 from envrig.runner.inputs import Inputs, Revision, current_revision
 from envrig.runner.jobs import Job
 from envrig.runner.journal import Journal
@@ -165,6 +167,11 @@ class Setup:
         budget.require_prices(self.endpoints)
         return budget
 
+    @property
+    def built_in(self) -> list[str]:
+        """The keys of the model roles whose prompts are ours."""
+        return [key for key, role in self.roles.items() if role.kind == "llm"]
+
     def _build_role(self, name: RoleName, arm: str) -> Role:
         section = self.params.role_params(name, arm)
         role = Role(name, section.kind, None, _command_of(section), getattr(section, "version", ""), arm=arm)
@@ -220,10 +227,7 @@ class Setup:
             at_once = 2 * params.llm.concurrency if params.llm.concurrency > 1 else 1
         if unmetered := [role for role in roles if role.name == "agent" and role.is_unmetered]:
             at_once = min(params.role_params("agent", role.arm).concurrency for role in unmetered) * params.workers
-        access = None
-        if roles or self.env_models:
-            journal.set_missing_costs(self.endpoints.items())
-            access = model_access(self.models, self.endpoints, self.budget)
+        access = self.model_access(journal) if roles or self.env_models else None
         return Runner(
             self.make_env,
             journal,
@@ -236,6 +240,24 @@ class Setup:
             self._executor(roles),
             Inputs(journal, self.revisions, self.local),
         )
+
+    def model_access(self, journal: Journal) -> ModelAccess:
+        journal.set_missing_costs(self.endpoints.items())
+        access = model_access(self.models, self.endpoints, self.budget)
+        return replace(access, before_paying=UpgradeNotice(journal, self.built_in))
+
+    def check_models(self) -> None:
+        """Each role's key, model and settings, so that none fails after another's work has been paid for."""
+        if self.models:
+            with open_journal() as journal:
+                self.check_roles(self.models, partial(ModelGateway(journal, self.model_access(journal)).call, ""))
+
+    def check_roles(self, keys: Collection[str], ask: Ask) -> None:
+        configs = {key: role.model for key, role in self.roles.items() if role.model} | self.env_models
+        with logging_calls(ask, 0):
+            for key, config in configs.items():
+                if key in keys:
+                    RoleModel(config if key in self.built_in else replace(config, tool_format="text")).supports_tools()
 
     def run_on_new_envs(
         self, journal: Journal, jobs: Sequence[Job[Any]], progress: Progress | None = None

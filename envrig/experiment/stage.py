@@ -65,6 +65,8 @@ class StageRun(Setup):
                 remove_other_rounds(layout.DATA / self.name, self.rounds)
             with self.runner(journal, roles, progress) as runner:
                 runner.on_result = lambda row: journal.used.discard(row.key) if isinstance(row, EpisodeRow) else None
+                # The journal has these by now. Only the built-in roles would list their checks by themselves.
+                self.check_roles({*roles, *self.env_models}.difference(self.built_in), runner.ask)
                 for at in self.rounds:
                     tasks = [row.task for row in samples if row.seed == at.seed]
                     work(context := RoundContext(self.name, at, self, runner, tasks, layout.round_folder))

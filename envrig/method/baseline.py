@@ -4,11 +4,10 @@ import logging
 from collections.abc import Sequence
 
 from envrig.core import Task
-from envrig.method.context import RoundContext
+from envrig.method.context import RoundContext, require_some_action
 from envrig.method.rollouts import ArmAgent, graded_by_task, require_some_graded
 from envrig.method.rows import EpisodeRow
 from envrig.runner.runner import Runner
-from envrig.utils.errors import EnvrigError
 
 logger = logging.getLogger(__name__)
 
@@ -21,14 +20,7 @@ def run_baseline(context: RoundContext) -> None:
         rows += play_baseline(context.runner, agent, tasks, context.params.baseline.rollouts)
         context.charge(agent.arm)
     context.write_episodes(rows)
-    if shared.config.agent.kind == "llm" and not any(row.steps for row in rows):
-        replies = [row.record.reply for row in context.calls if row.record.role == "agent"]
-        if replies:
-            raise EnvrigError(
-                "no reply of the model held an action, so every episode would count as lost. Check llm.tool_format, "
-                "llm.sampling and the server's tool parser. After a change to the server, change agent.version too, "
-                f"or these replies are used again. One reply was: {replies[0].message!r:.1000}"
-            )
+    require_some_action(context, shared.config.agent, rows)
     if is_first and shared.config.agent.model and (alike := tasks_without_variety(rows)):
         logger.warning(
             "all rollouts were identical on %d of %d tasks, so the server may not be sampling. "

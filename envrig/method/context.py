@@ -15,6 +15,7 @@ from envrig.method.rows import CallRow, EpisodeRow, Round, SkillRow
 from envrig.method.steps import StepRow, step_rows
 from envrig.params import RESHAPED, Params
 from envrig.runner.runner import Runner
+from envrig.utils.errors import EnvrigError
 from envrig.utils.identity import digest
 from envrig.utils.parquet import read_rows, write_rows
 
@@ -92,4 +93,15 @@ class RoundContext:
         skills = skills_by_task(self.bank_before(arm), tasks, self.components.embed, self.params.retrieval)
         return ArmAgent(
             self.components.rollout_config(), self.at, arm, skills, {task.id: digest(task) for task in tasks}
+        )
+
+
+def require_some_action(context: RoundContext, agent: Role, rows: Sequence[EpisodeRow]) -> None:
+    """A model agent that never acts has met a wrong setting or parser, which must not pass for a rate of 0%."""
+    replies = [row.record.reply for row in context.calls if row.record.role == agent.key]
+    if agent.kind == "llm" and replies and not any(row.steps for row in rows):
+        raise EnvrigError(
+            "no reply of the model held an action, so every episode would count as lost. Check llm.tool_format, "
+            "llm.sampling and the server's tool parser. After a change to the server, change agent.version too, "
+            f"or these replies are used again. One reply was: {replies[0].message!r:.1000}"
         )

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from envrig.core import Skill, Task
-from envrig.method.context import RoundContext
+from envrig.method.context import RoundContext, require_some_action
 from envrig.method.retrieval import random_skills_by_task, skills_by_task
 from envrig.method.rollouts import ArmAgent, require_some_graded
 from envrig.method.rows import EpisodeRow
@@ -18,7 +18,11 @@ def run_evaluate(context: RoundContext, tasks: Sequence[Task]) -> None:
         ArmAgent(context.components.rollout_config(arm.name), context.at, arm.name, _skills_of(arm, context, tasks))
         for arm in arms
     ]
-    context.write_episodes(evaluate_arms(context.runner, agents, tasks))
+    context.write_episodes(rows := evaluate_arms(context.runner, agents, tasks))
+    context.charge(None)
+    for role in {each.config.agent.key: each.config.agent for each in agents}.values():
+        its_arms = {each.arm for each in agents if each.config.agent.key == role.key}
+        require_some_action(context, role, [row for row in rows if row.arm in its_arms])
 
 
 def evaluate_arms(runner: Runner, agents: Sequence[ArmAgent], tasks: Sequence[Task]) -> list[EpisodeRow]:

@@ -87,6 +87,7 @@ class EpisodeRow:
     record: Episode
     goal: str = ""
     source: str | None = None
+    instructions: str | None = None
 
 
 def episode_row(episode: Episode, stage: str, **place: Any) -> EpisodeRow:
@@ -111,6 +112,7 @@ def episode_row(episode: Episode, stage: str, **place: Any) -> EpisodeRow:
         details=json.dumps(verdict.details) if verdict and verdict.details else None,
         record=episode,
         goal=episode.goal,
+        instructions=episode.instructions or None,
         **columns,
     )
 

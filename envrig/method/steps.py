@@ -29,6 +29,7 @@ class StepRow:
     changed_by: str | None
     hidden_commands: str | None
     added_commands: str | None
+    reasoning: str | None = None
 
 
 def step_rows(episode: Episode) -> Iterator[StepRow]:
@@ -52,6 +53,7 @@ def step_rows(episode: Episode) -> Iterator[StepRow]:
             changed_by=",".join(step.changed_by) or None,
             hidden_commands=_only_in(said, seen),
             added_commands=_only_in(seen, said),
+            reasoning=step.reasoning,
         )
 
 

@@ -4,9 +4,10 @@ import re
 from collections.abc import Callable
 from typing import TypeVar
 
-from envrig.core.calls import Reply
+from envrig.core.calls import Reply, size_of
+from envrig.models import checks
 from envrig.models.model import Message, Model
-from envrig.models.templates import render
+from envrig.models.templates import render, variables_of
 from envrig.utils.errors import ModelError, PromptRejectedError
 from envrig.utils.sizes import CHARACTERS_PER_TOKEN, clip
 
@@ -31,7 +32,23 @@ class Chat:
     def __init__(self, model: Model, seed: object) -> None:
         self._model = model._numbered(seed)
         self.max_chars = model.config.context_tokens * CHARACTERS_PER_TOKEN * 3 // 4  # a quarter is for the reply
-        self.native_tools = model.supports_tools()
+        self.native_tools, self.tool_format = model.supports_tools(), model.config.tool_format
+        self._takes_images: bool | None = None
+
+    def obeys_schemas(self) -> bool:
+        return checks.UNGUESSABLE in self._model._check(checks.SCHEMA).text
+
+    def takes_images(self) -> bool:
+        if self._takes_images is None:
+            self._takes_images = not self._model._check(checks.IMAGE).rejection
+        return self._takes_images
+
+    def uses(self, template: str, variable: str) -> bool:
+        return variable in variables_of(self._model.config.prompts[template])
+
+    def with_policy(self, system: str, instructions: str) -> str:
+        """In a template of its own, so that a user's system prompt cannot lose it."""
+        return f"{system}\n\n{self.prompt('policy', instructions=instructions)}" if instructions else system
 
     def prompt(self, name: str, **variables: object) -> str:
         return render(self._model.config.prompts[name], **variables)
@@ -44,7 +61,7 @@ class Chat:
             except PromptRejectedError as rejected:
                 if rejected.reason != "too_long":
                     raise
-            self.max_chars = min(self.max_chars, len(str(sent))) // 2
+            self.max_chars = min(self.max_chars, size_of(sent)) // 2
             if self.max_chars < _MIN_CHARS:
                 raise ModelError("even the shortest prompt is too long for the server. Raise its context length.")
 
@@ -59,7 +76,7 @@ class Chat:
         correction: list[Message] = []
 
         def messages() -> list[Message]:
-            left = self.max_chars - len(system) - len(str(correction))
+            left = max(self.max_chars - len(system) - len(str(correction)), self.max_chars // 8)
             return [{"role": "system", "content": system}, {"role": "user", "content": question(left)}, *correction]
 
         for _ in range(2):

@@ -16,6 +16,7 @@ from pydantic_core import to_jsonable_python
 
 from envrig.core.calls import CALLS_BY_THREAD, CURRENT_CALLS, Ask, CallLog, Reply, Request
 from envrig.core.supervision import EpisodeOver
+from envrig.models import checks
 from envrig.models.endpoints import endpoint_of, model_access
 from envrig.params import LlmParams
 from envrig.params.schema import BudgetParams
@@ -27,12 +28,7 @@ from envrig.utils.identity import digest, seed_from
 
 Message = dict[str, Any]
 
-# Its schema has the shape of real tools', so that a server which refuses those does so here.
-_READY = {
-    "name": "ready",
-    "description": "Report that you are ready.",
-    "parameters": {"type": "object", "properties": {"note": {"type": "string"}}, "additionalProperties": False},
-}
+BRIDGE_ROLES = ("user", "judge")
 _OUTSIDE_THE_BUDGET = (
     "a Model that you build yourself would spend outside the experiment's budget. "
     "Take one as an argument instead, as in `def __init__(self, model: envrig.Model)`."
@@ -91,9 +87,10 @@ class Model:
             raise EnvrigError(f"Model('{name}'): {explain(error)}") from error
         self.config = ModelConfig.of("model", llm)
         self._journal = Journal(Path(journal or ":memory:"))
-        if limits.usd is not None and llm.price is None:
+        endpoints = {"model": endpoint_of(llm)}
+        if limits.usd is not None and endpoints["model"].price is None:
             raise EnvrigError(f"Model('{name}'): a budget in usd needs a price, such as {{'input': 1, 'output': 4}}.")
-        self._journal.set_missing_costs((endpoints := {"model": endpoint_of(llm)}).items())
+        self._journal.set_missing_costs(endpoints.items())
         access = model_access({"model": llm}, endpoints, Budget(limits.tokens, limits.usd))
         self._gateway = ModelGateway(self._journal, access)
         self._calls = CallLog()
@@ -122,11 +119,16 @@ class Model:
 
     def supports_tools(self) -> bool:
         """Whether to offer tools through the API. One short call finds out, and checks the key and the settings."""
-        # With the role's own sampling, so that a setting that the server refuses shows at once.
-        body = self._body([{"role": "user", "content": "Call the tool `ready` now."}], 0)
-        tools = {} if self.config.tool_format == "text" else {"tools": [{"type": "function", "function": _READY}]}
-        reply = self._send(self._call_log(), Request(self.config.role, body | tools, check=True))
-        return self.config.tool_format == "native" or bool(tools and reply.message.get("tool_calls"))
+        if self.config.tool_format == "text":
+            self._check(checks.PLAIN)
+            return False
+        if (reply := self._check(checks.TOOLS)).rejection:
+            self._check(checks.PLAIN)  # the objection to tools may hide one to a setting
+        return self.config.tool_format == "native" or bool(reply.message.get("tool_calls"))
+
+    def _check(self, asked: Message) -> Reply:
+        """With the role's own sampling, so that a setting that the server refuses shows at once."""
+        return self._send(self._call_log(), Request(self.config.role, self._body([], 0) | asked, check=True))
 
     def _numbered(self, seed: object) -> Self:
         """For the built-in roles, whose paid replies are kept under each call's number and the seed that it gives."""
@@ -148,7 +150,9 @@ class Model:
             raise EpisodeOver
         source = (calls.seed, content) if is_own_code else self._seed_of_numbers
         body = self._body(messages, seed_from(source, index) >> 1) | options
-        return calls, Request(role, body, index, revision=self.config.revision)
+        # Few servers honour a seed, so only sharing a reply makes a user or a judge the same for all arms.
+        shared_as = digest(calls.seed) if role in BRIDGE_ROLES else ""
+        return calls, Request(role, body, index, revision=self.config.revision, shared_as=shared_as)
 
     def _body(self, messages: list[Message], seed: int) -> dict[str, Any]:
         seeding = {"seed": seed} if self.config.send_seed else {}
@@ -165,9 +169,8 @@ class Model:
         finally:
             calls.in_flight.remove(request)
         calls.finished.append((request, reply))
-        # A server that cuts a prompt in silence drops its start, which is the task.
-        if not request.check and (reply.rejection or reply.warning == "prompt_cut"):
-            raise PromptRejectedError(reply.rejection or "too_long")
+        if reply.rejection and not request.check:
+            raise PromptRejectedError(reply.rejection)
         return reply
 
     def _call_log(self) -> CallLog:

@@ -54,13 +54,18 @@ def _compiled(template: str) -> jinja2.Template:
     return _JINJA.from_string(template)
 
 
+@lru_cache(maxsize=64)
+def variables_of(template: str) -> set[str]:
+    return meta.find_undeclared_variables(_JINJA.parse(template))
+
+
 def _checked(path: Path, original: str) -> str:
     if path.stat().st_size > _MAX_FILE_BYTES:
         raise EnvrigError(f"{path} is larger than a prompt may be ({_MAX_FILE_BYTES:,} bytes).")
     try:
         text = path.read_text(encoding="utf-8-sig")
         _compiled(text)
-        used, given = (meta.find_undeclared_variables(_JINJA.parse(each)) for each in (text, original))
+        used, given = variables_of(text), variables_of(original)
     except UnicodeDecodeError as error:
         raise EnvrigError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
     except jinja2.TemplateSyntaxError as error:

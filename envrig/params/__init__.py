@@ -1,7 +1,8 @@
 """The settings of an experiment: their schema, and the file params.yaml."""
 
 from envrig.params.arms import CONTROL, NO_SKILLS, RESHAPED, Arm
-from envrig.params.roles import OPENAI_KEY, DesignerParams, LlmParams, MinerParams, PriceParams
+from envrig.params.providers import OPENAI_KEY
+from envrig.params.roles import DesignerParams, LlmParams, MinerParams, PriceParams
 from envrig.params.schema import EnvParams, GateParams, Params, RetrievalParams
 
 __all__ = [

@@ -7,44 +7,49 @@ from urllib.parse import urlsplit
 
 from pydantic import BeforeValidator, Field, JsonValue, field_validator, model_validator
 
+from envrig.params.providers import OPENAI, OPENAI_KEY, provider_of
 from envrig.params.section import Amount, Count, CountOrZero, Seconds, Section, Share, Text
 from envrig.utils.errors import EnvrigError, require_plain_address
 
-OPENAI_KEY = "OPENAI_API_KEY"
-
 
 class PriceParams(Section):
-    """US dollars per million tokens. Without a price of their own, cached tokens cost as much as other input."""
+    """US dollars per million tokens."""
 
     input: Amount
     output: Amount
     cached: Amount | None = None
+    """By default, as much as other input."""
+    cache_write: Amount | None = None
+    """By default 1.25 times the input, as at the providers that report such tokens."""
 
-    def of(self, prompt: float, cached: float, completion: float) -> float:
-        """Cached tokens are part of the prompt's."""
-        cached_price = self.input if self.cached is None else self.cached
-        return ((prompt - cached) * self.input + cached * cached_price + completion * self.output) / 1e6
+    def of(self, prompt: float, cached: float, completion: float, cache_write: float = 0) -> float:
+        read = self.input if self.cached is None else self.cached
+        write = 1.25 * self.input if self.cache_write is None else self.cache_write
+        plain = (prompt - cached - cache_write) * self.input
+        return (plain + cached * read + cache_write * write + completion * self.output) / 1e6
 
 
 class LlmParams(Section):
     base_url: Text = ""
-    """The server. Empty means `OPENAI_BASE_URL`, or else OpenAI."""
+    """The server. Empty means `OPENAI_BASE_URL`, or else the provider that the model's name implies."""
     model: Text = ""
     """The model's name."""
+    api: Literal["auto", "chat_completions", "responses", "messages"] = "auto"
+    """`auto` is Messages for Claude, Responses for OpenAI's reasoning models, and else Chat Completions."""
     key_variable: str = OPENAI_KEY
-    """The environment variable that holds the key. With a `base_url`, name another than the default."""
+    """The environment variable that holds the key. The default stands for a well-known provider's usual one."""
     moved: dict[str, str] = {}
     """`{OLD: NEW}` says that a server has a new address, so that its replies are kept."""
     sampling: dict[str, JsonValue] = {}
-    """Sent as it is, such as `{temperature: 0.7}`. Nothing is sent that you did not set."""
+    """Fields of the request, such as `{temperature: 0.7}`."""
     send_seed: bool = True
-    """Send a `seed` that derives from the episode's identity."""
-    tool_format: Literal["auto", "native", "text"] = "auto"
-    """How the built-in agent acts: by `native` tool calls, or in `text`. `auto` asks the server."""
+    """Send a `seed` that derives from the episode's identity, unless the server refuses it."""
+    tool_format: Literal["auto", "native", "constrained", "text"] = "auto"
+    """How the built-in agent acts: by `native` tool calls, `constrained` to the listed actions, or in `text`."""
     context_tokens: Annotated[int, Field(ge=2048, strict=True)] = 32_000
     """The built-in roles keep prompts to three quarters of this, at three characters a token."""
     price: PriceParams | None = None
-    """Dollars per million tokens: `{input: 0.4, cached: 0.1, output: 1.6}`."""
+    """Dollars per million tokens: `{input: 0.4, cached: 0.1, output: 1.6}`. By default, the list price if known."""
     concurrency: Annotated[Count, Field(le=512)] = 16
     """The most calls in flight, over all roles. Fewer are sent while a server limits or times out."""
     timeout: Seconds = 600
@@ -79,14 +84,21 @@ class LlmParams(Section):
             raise ValueError(f"'{ours[0]}' is not yours to set")
         return sampling
 
+    @property
+    def address(self) -> str:
+        """A name alone never takes a call past a server that the user has set: a local model may have that name too."""
+        provider = provider_of(self.model)
+        return (self.base_url or provider.address_set or OPENAI.address_set or provider.address).rstrip("/")
+
     def with_overrides(self, own: dict[str, Any]) -> "LlmParams":
         """These shared settings under a role's own. Its sampling adds to the shared one, key by key."""
-        shared = self.model_dump()
-        if urlsplit(own.get("base_url", self.base_url) or "")[:2] != urlsplit(self.base_url)[:2]:
-            shared |= {"key_variable": OPENAI_KEY, "price": None}  # those were another server's
-        if own.get("model", self.model) != self.model:
-            shared["price"] = None  # that was another model's
-        return LlmParams.model_validate(shared | own | {"sampling": self.sampling | own.get("sampling", {})})
+        shared, own = self.model_dump(), own | {"sampling": self.sampling | own.get("sampling", {})}
+        theirs = LlmParams.model_validate(shared | own)
+        if urlsplit(theirs.address)[:2] != urlsplit(self.address)[:2]:
+            shared |= {"key_variable": OPENAI_KEY, "price": None, "api": "auto"}  # those were another server's
+        if theirs.model != self.model:
+            shared |= {"price": None, "api": "auto"}  # those were another model's
+        return LlmParams.model_validate(shared | own)
 
 
 class ModelUserParams(Section):

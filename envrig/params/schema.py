@@ -73,7 +73,7 @@ class BudgetParams(Section):
     tokens: Annotated[int, Field(ge=0)] | None = None
     """For all that this folder ever pays. Raise it to resume."""
     usd: Amount | None = None
-    """The same in dollars. It needs `llm.price`."""
+    """The same in dollars. It needs `llm.price`, unless the model has a known list price."""
 
 
 class BaselineParams(Section):

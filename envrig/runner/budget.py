@@ -4,8 +4,9 @@ import json
 import os
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, replace
+from typing import Protocol
 
-from envrig.params import PriceParams
+from envrig.core.calls import Reply
 from envrig.utils.errors import EnvrigError
 
 _ALLOWANCE = "ENVRIG_ALLOWANCE"  # a variable, since it has to reach each stage through DVC
@@ -23,13 +24,23 @@ class Spent:
         return Spent(self.tokens * times, self.usd * times)
 
 
+class Price(Protocol):
+    def of(self, prompt: float, cached: float, completion: float, cache_write: float = 0) -> float:
+        """In US dollars. Tokens read from or written to a cache are part of the prompt's."""
+
+
+def cost_of(reply: Reply, price: Price) -> float:
+    return price.of(reply.prompt_tokens, reply.cached_tokens, reply.completion_tokens, reply.cache_write_tokens)
+
+
 @dataclass(frozen=True)
 class Endpoint:
     """Who answers one role's calls, and at what price. An agent that reports its own tokens has no address."""
 
     model: str = ""
     address: str = ""
-    price: PriceParams | None = None
+    price: Price | None = None
+    is_hosted: bool = False
 
 
 @dataclass(frozen=True)
@@ -52,7 +63,7 @@ class Budget:
     def require_prices(self, endpoints: Mapping[str, Endpoint]) -> None:
         for role, endpoint in endpoints.items():
             if self.usd is not None and endpoint.price is None:
-                fix = f"Set llm.price or {role}.llm.price, or use budget.tokens."
+                fix = f"Set {role}.llm.price or llm.price, with zeros if it is free, or use budget.tokens."
                 raise EnvrigError(f"budget.usd needs the price of '{endpoint.model}'. {fix}")
 
     def overrun(self, spent: Spent) -> str | None:
@@ -60,7 +71,8 @@ class Budget:
         if self.tokens is not None and spent.tokens >= self.tokens:
             return self._used_up("tokens", f"{self.tokens:,} tokens", f"{spent.tokens:,.0f}")
         if self.usd is not None and spent.usd >= self.usd:
-            return self._used_up("usd", f"${self.usd:,.2f}", f"${spent.usd:,.2f}")
+            digits = 4 if 0 < self.usd < 0.01 else 2
+            return self._used_up("usd", f"${self.usd:,.{digits}f}", f"${spent.usd:,.{digits}f}")
         return None
 
     def _used_up(self, name: str, limit: str, spent: str) -> str:

@@ -75,6 +75,14 @@ class LockedEnvironment(Environment):
         self.one_at_a_time = self._env.one_at_a_time
 
     @property
+    def instructions(self) -> str:  # type: ignore[override]
+        return self._run(lambda: self._env.instructions)
+
+    @property
+    def has_user(self) -> bool:  # type: ignore[override]
+        return self._env.has_user
+
+    @property
     def has_raised(self) -> bool:
         return self._raised or any(other.has_raised for other in self._others.values())
 

@@ -4,13 +4,14 @@ import itertools
 import sys
 import threading
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 
-from envrig.core.calls import OWN_MODEL, Ask, Call, Reply, Request
-from envrig.runner.budget import Budget, Endpoint, Spent
+from envrig.core.calls import OWN_MODEL, Ask, Call, Reply, Request, images_in, text_of
+from envrig.runner.budget import Budget, Endpoint, Spent, cost_of
 from envrig.runner.journal import CallKey, Journal
 from envrig.runner.requests import StoredRequest
+from envrig.runner.truncation import ADVICE, PROMPT_CUT, TokenCount
 from envrig.utils.errors import EnvrigError, ModelError
 from envrig.utils.identity import digest
 from envrig.utils.masking import Secrets
@@ -25,6 +26,7 @@ class ModelAccess:
     concurrency: int = 1
     budget: Budget = field(default_factory=Budget)
     endpoints: Mapping[str, Endpoint] = field(default_factory=dict)  # by role
+    before_paying: Callable[[str, Request], None] = lambda job_id, request: None  # may stop the run
 
 
 class ModelGateway:
@@ -44,7 +46,9 @@ class ModelGateway:
         self._pending: set[CallKey] = set()
         self._used: dict[CallKey, Call] = {}
         self._used_by: defaultdict[str, set[CallKey]] = defaultdict(set)  # by job
-        self._last_request: dict[str, StoredRequest] = {}  # by job
+        # By job and then by role, since the agent's calls and a user's take turns.
+        self._last_request: defaultdict[str, dict[str, StoredRequest]] = defaultdict(dict)
+        self._last_count: defaultdict[str, dict[str, TokenCount]] = defaultdict(dict)
         self._most_expensive = Spent()
         self._answered_once = False
 
@@ -52,15 +56,24 @@ class ModelGateway:
         """Raises ModelError if this call failed, and `stopped` if the run cannot go on."""
         if request.reported:
             return self._record_reported(job_id, request, request.reported)
-        key = self._key_of(job_id, request)
+        count = TokenCount() if request.check else self._last_count[job_id].get(request.role, TokenCount())
+        reply = self._reply_to(job_id, request, count)
+        if not (request.check or self._endpoint(request).is_hosted):  # those refuse a long prompt, and may be routers
+            self._last_count[job_id][request.role] = count.after(request.body, reply)
+        return reply
+
+    def _reply_to(self, job_id: str, request: Request, count: TokenCount) -> Reply:
+        key = self._key_of(job_id, request, count)
         with self._lock:
             self._used_by[job_id].add(key)
             self._finished.wait_for(lambda: key not in self._pending)  # another thread may be paying for it
             if call := self._used.get(key):
+                if call.reply.warning == PROMPT_CUT:  # another thread has only just paid for it
+                    raise EnvrigError(ADVICE)
                 return Secrets(request.body).restore(call.reply) if call.is_masked else call.reply
             self._pending.add(key)
         try:
-            return self._pay_for(key, job_id, request)
+            return self._pay_for(key, job_id, request, count)
         finally:
             with self._lock:
                 self._pending.remove(key)
@@ -70,6 +83,7 @@ class ModelGateway:
         """The calls that a job has used, once it has finished."""
         with self._lock:
             self._last_request.pop(job_id, None)
+            self._last_count.pop(job_id, None)
             return sorted(self._used_by.pop(job_id, set()) & self._used.keys())
 
     def mark_used(self, keys: Iterable[CallKey]) -> None:
@@ -99,12 +113,14 @@ class ModelGateway:
         with self._lock:
             self._lock.wait_for(lambda: not self._in_flight)
 
-    def _key_of(self, job_id: str, request: Request) -> CallKey:
+    def _key_of(self, job_id: str, request: Request, count: TokenCount) -> CallKey:
         """Replies that users have paid for are kept under these digests, so they must never change."""
-        place = ("check",) if request.check else ("call", job_id, request.index, request.revision)
+        place = ("check",) if request.check else ("call", request.shared_as or job_id, request.index, request.revision)
         call = self._load(key := (digest(*place, request.body), self._endpoint(request).address))
         if call and call.reply.is_empty and not request.check and (errors := self._journal.errors_of(job_id)):
-            self._load(key := (digest(key[0], errors), key[1]))  # the job failed on such replies: ask again
+            call = self._load(key := (digest(key[0], errors), key[1]))  # the job failed on such replies: ask again
+        while call and count.shows_cut(request.body, call.reply):  # it was paid for, but is of no use
+            call = self._load(key := (digest(key[0], PROMPT_CUT), key[1]))
         return key
 
     def _load(self, key: CallKey) -> Call | None:
@@ -120,15 +136,19 @@ class ModelGateway:
             self._used_by[job_id].add(key := next(key for key in keys if not self._journal.get_call(*key)))
             return self._save(key, request, Call(job_id, request.role, OWN_MODEL, "", reported)).reply
 
-    def _pay_for(self, key: CallKey, job_id: str, request: Request) -> Reply:
+    def _pay_for(self, key: CallKey, job_id: str, request: Request, count: TokenCount) -> Reply:
         if not self._access.send:
             raise EnvrigError("no model is set up to answer.")
         with self._lock:
             self._lock.wait_for(self._may_start)
             self._in_flight += 1
         try:
+            self._access.before_paying(job_id, request)
             reply = replace(self._access.send(request), call_id=key[0])
-            self._record(key, job_id, request, reply)
+            is_cut = count.shows_cut(request.body, reply)
+            self._record(key, job_id, request, replace(reply, warning=PROMPT_CUT) if is_cut else reply)
+            if is_cut:
+                raise EnvrigError(f"in a call of the {request.role}: {ADVICE}")
             return reply
         except Exception as error:
             # Until a call has worked, a failure that retries did not cure is more likely the set-up than chance.
@@ -158,19 +178,20 @@ class ModelGateway:
         return self._in_flight < self._max_in_flight
 
     def _record(self, key: CallKey, job_id: str, request: Request, reply: Reply) -> None:
-        stored = self._last_request.get(job_id, StoredRequest()).followed_by(request.body)
-        prompt, hidden = encodable(str(request.body["messages"][-1].get("content"))), reply
+        stored = self._last_request[job_id].get(request.role, StoredRequest()).followed_by(request.body)
+        last = request.body["messages"][-1]
+        prompt, hidden = encodable(text_of(last) if images_in(last) else str(last.get("content"))), reply
         if secrets := stored.secrets:
             prompt, hidden = secrets.hide(prompt), replace(reply, message=secrets.hide(reply.message))
-        owner, role = (None, "check") if request.check else (job_id, request.role)
+        owner, role = (None, "check") if request.check else (request.shared_as or job_id, request.role)
         model = request.body["model"]
         call = Call(owner, role, model, prompt, hidden, is_masked=hidden != reply, request=stored.reference)
         self._save(key, request, call, stored.entries)
-        self._last_request[job_id], self._answered_once = stored, True
+        self._last_request[job_id][request.role], self._answered_once = stored, True
 
     def _save(self, key: CallKey, request: Request, call: Call, entries: Iterable[tuple[str, str]] = ()) -> Call:
         price, reply = self._endpoint(request).price, replace(call.reply, call_id=key[0])
-        cost = price.of(reply.prompt_tokens, reply.cached_tokens, reply.completion_tokens) if price else None
+        cost = cost_of(reply, price) if price else None
         self._journal.put_calls([call := replace(call, reply=reply, endpoint=key[1], cost=cost)], entries)
         with self._lock:
             self._used[key], most = call, self._most_expensive

@@ -13,7 +13,7 @@ from typing import Any
 from pydantic import TypeAdapter
 
 from envrig.core.calls import UNRECORDED, Call
-from envrig.runner.budget import Endpoint, Spent
+from envrig.runner.budget import Endpoint, Spent, cost_of
 from envrig.utils.errors import EnvrigError
 
 FORMAT_VERSION = 2
@@ -85,7 +85,7 @@ class Journal:
     def get_call(self, call_id: str, endpoint: str) -> Call | None:
         query = "SELECT value, cost FROM calls WHERE call_id = ? AND endpoint = ?"
         for value, cost in self._query(query, call_id, endpoint):
-            return replace(_CALL.validate_json(zlib.decompress(value)), endpoint=endpoint, cost=cost)
+            return replace(_unpacked_call(value), endpoint=endpoint, cost=cost)
         return None
 
     def call_keys(self) -> list[CallKey]:
@@ -113,15 +113,16 @@ class Journal:
     def set_missing_costs(self, endpoints: Iterable[tuple[str, Endpoint]]) -> None:
         """Give each role's price to its calls that were made without one. A cost is never changed."""
         for role, endpoint in endpoints:
-            if price := endpoint.price:
-                per_token = price.of(1, 0, 0), price.of(1, 1, 0), price.of(0, 0, 1)
-                with self._writing():
-                    self._db.execute(
-                        """UPDATE calls SET cost = (prompt - cached) * ? + cached * ? + completion * ?, priced_later = 1
-                        WHERE endpoint = ? AND model = ? AND role IN (?, 'check') AND cost ISNULL""",
-                        (*per_token, endpoint.address, endpoint.model, role),
-                    )
-                self._seen_at = -1
+            if not (price := endpoint.price):
+                continue
+            where = "endpoint = ? AND model = ? AND role IN (?, 'check') AND cost ISNULL"
+            unpriced = self._query(
+                f"SELECT rowid, value FROM calls WHERE {where}", endpoint.address, endpoint.model, role
+            )
+            costs = [(cost_of(_unpacked_call(value).reply, price), row) for row, value in unpriced]
+            with self._writing():
+                self._db.executemany("UPDATE calls SET cost = ?, priced_later = 1 WHERE rowid = ?", costs)
+            self._seen_at = -1
 
     def later_costs(self) -> dict[str, float]:
         """By call, those that `set_missing_costs` has set."""
@@ -173,7 +174,7 @@ class Journal:
                 self._db.execute(table)
             if version == 1:
                 values = self._db.execute("SELECT value FROM entries JOIN usage USING (key)")
-                self._insert_calls(_CALL.validate_json(zlib.decompress(value)) for (value,) in values)
+                self._insert_calls(_unpacked_call(value) for (value,) in values)
                 self._db.execute("DELETE FROM entries WHERE key IN (SELECT key FROM usage)")
                 self._db.execute("DROP TABLE usage")
             self._db.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
@@ -203,6 +204,10 @@ class Journal:
 
 def call_cost(call: Call) -> Spent:
     return Spent(call.reply.tokens, call.cost or 0)
+
+
+def _unpacked_call(value: bytes) -> Call:
+    return _CALL.validate_json(zlib.decompress(value))
 
 
 def _packed(text: str) -> bytes:

@@ -10,7 +10,7 @@ from functools import partial
 from typing import Any, Self, cast
 
 from envrig.core import Environment
-from envrig.core.calls import Call, logging_calls
+from envrig.core.calls import Call, Reply, Request, logging_calls
 from envrig.runner.file_audit import Access, reading_as, tracking_files
 from envrig.runner.gateway import ModelAccess, ModelGateway
 from envrig.runner.inputs import Inputs
@@ -125,6 +125,10 @@ class Runner:
                 self._inputs.note(access)
             self._inputs.check()
         return result
+
+    def ask(self, request: Request) -> Reply:
+        """A call that belongs to no job."""
+        return self._gateway.call("", request)
 
     def take_calls(self) -> list[Call]:
         """The model calls behind the results given since this was last asked."""

@@ -6,6 +6,7 @@ import re
 from typing import Any
 
 from envrig.core import Action
+from envrig.core.calls import text_of
 from envrig.core.session import OVER
 
 _LISTED = re.compile(r"Commands:\n<data>\n(.*?)\n</data>|Listed actions:\n(.*?)(?:\n\n|\Z)", re.DOTALL)
@@ -38,9 +39,11 @@ def play_every_role(request: dict[str, Any]) -> str | dict[str, Any]:
 
 def _act(request: dict[str, Any], rng: random.Random) -> str | dict[str, Any]:
     messages = request["messages"]
-    texts = [str(each.get("content") or "") for each in messages]
+    texts = [text_of(each) for each in messages]
     if OVER in texts[-1]:
         return "Finished."
+    if "in a conversation with a user" in texts[0] and rng.random() < 0.5:
+        return "Could you tell me more?"
     listed = next((found[1] or found[2] for text in texts[::-1] if (found := _LISTED.search(text))), "")
     goal = set(re.findall(r"\w+", " ".join(_GOAL.findall("".join(texts[:2])))))
     commands = listed.splitlines() or ["wait"]

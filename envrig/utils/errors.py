@@ -45,7 +45,7 @@ class ModelError(EnvrigError):
 
 
 class PromptRejectedError(ModelError):
-    """The server refused or cut this one prompt, and the caller may adapt. `reason` is too_long or filtered."""
+    """The server refused this one prompt, and the caller may adapt. `reason` is too_long or filtered."""
 
     def __init__(self, reason: str) -> None:
         super().__init__(f"the server did not take the prompt: {reason.replace('_', ' ')}.")

@@ -2,13 +2,14 @@ import json
 from itertools import pairwise
 
 import pytest
+from provider_stand_ins import play_with
 from scripted import last_said, model, role_model
 from toys import Counting
 
 from envrig import Action, Chain, Observation, Skill, Tool, play, wrap
 from envrig.agents.conversation import Conversation
 from envrig.agents.llm import LlmAgent
-from envrig.testing import Response
+from envrig.testing import Response, ScriptedEndpoint
 
 
 def calls(*arguments, **extra):
@@ -224,3 +225,25 @@ def test_signed_thinking_leaves_when_the_history_before_it_is_cut():
         conversation.add_turn(reply, {"role": "user", "content": "y"})
     assert "thinking_blocks" in str(conversation.within(10_000))
     assert "thinking_blocks" not in (cut := str(conversation.within(2_000))) and "reasoning_content" in cut
+
+
+def choosing(body):
+    choices = body["response_format"]["json_schema"]["schema"]["properties"]["action"]["enum"]
+    return json.dumps({"action": choices[-1]})
+
+
+def test_replies_are_held_to_the_list_only_where_it_has_every_tool():
+    class Listing(Typed):
+        def _observation(self, text):
+            return Observation(text, ["add(amount=1)"])
+
+    class Wider(Listing):
+        def tools(self):
+            return [*super().tools(), Tool("note", "Write anything.", {})]
+
+    def constrained(env, **settings):
+        with ScriptedEndpoint(lambda body: choosing(body) if "response_format" in body else "Hm.") as server:
+            return sent(play_with(env, max_steps=1, model="m", base_url=server.url, **settings)[0])
+
+    assert constrained(Listing()) == ["add(amount=1)"]
+    assert constrained(Wider()) == constrained(Listing(), tool_format="text") == []

@@ -1,3 +1,4 @@
+import base64
 import json
 import re
 import threading
@@ -112,3 +113,11 @@ def test_the_grader_scores_real_tasks_and_traces_rightly(real_data):
         assert [(score(each, each.expected_answer), score(each, wrong)) for each in answer_only] == [(1, 0)] * 25
         [todos] = [each for each in records if each.task_id == 44]
         assert [score(todos, todos.expected_answer, f"task44_{name}.har") for name in ("pass", "fail")] == [1, 0]
+
+
+def test_a_screenshot_comes_with_each_observation():
+    with envrig.make("miniwob", pages=["enter-text"], settle_seconds=0, screenshots=True) as env:
+        before = env.reset("enter-text/1")
+        after = env.step(Action("fill", {"element": element(before, "textbox"), "text": "typed"}))
+    images = [base64.b64decode(seen.attachments[0].data) for seen in (before, after)]
+    assert images[0] != images[1] and all(image.startswith(b"\xff\xd8") for image in images)

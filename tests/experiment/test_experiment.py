@@ -95,8 +95,8 @@ def test_own_async_roles_with_a_model_and_a_second_agent_run_from_an_event_loop(
         calls = first.sql("SELECT call_id, role, stage, model FROM llm_calls")
         assert calls.height == len(server.requests)
         assert set(calls.select("role", "model").rows()) == {
-            *((role, "m") for role in ("agent", "designer", "miner")),
-            ("big.agent", "l"),
+            *((role, "m") for role in ("agent", "designer", "miner", "check")),
+            *((role, "l") for role in ("big.agent", "check")),
         }
         assert first.episodes.filter(arm="quitter")["ending"].to_list() == ["gave_up"] * 4
         assert set(first.skills.filter(title="Check first")["arm"]) == {"original", "reshaped"}

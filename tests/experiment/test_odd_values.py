@@ -10,7 +10,6 @@ from envrig import Contract, Observation, Tool
 from envrig.agents.llm import LlmAgent
 from envrig.experiment.setup import Setup
 from envrig.params import Params
-from envrig.testing import Response
 
 NAME = os.fsdecode(b"caf\xe9.txt")
 
@@ -55,19 +54,6 @@ def test_data_that_is_too_deep_to_read_back_is_one_error_that_says_so(small):
 def test_a_constructor_gets_the_keys_that_it_shares_with_envrig_where_they_are_set():
     env = {"bridge": "test_odd_values:Limited", "timeout": 77, "max_steps": 7}
     assert Setup(Params.checked({"env": env}, "")).make_env().given == (77, 7, 1)
-
-
-def test_a_reply_to_a_prompt_that_the_server_has_cut_is_not_acted_on():
-    def cutting(body):
-        is_cut = len(str(body["messages"])) > 9000
-        choice = {"message": calling("do", text="down" if is_cut else "submit")}
-        return Response(200, {"choices": [choice], "usage": {"prompt_tokens": 1000 if is_cut else 2000}})
-
-    env = Counting()
-    env._observation = lambda text: Observation("word " * 2000, done=env.submitted)
-    with model(cutting) as (ask, _):
-        episode = envrig.play(LlmAgent(role_model("agent")), env, "to-1", max_steps=1, ask=ask)
-    assert [str(step.action) for step in episode.steps] == ["submit"]
 
 
 def test_the_model_keeps_its_history_when_a_tool_appears():

@@ -8,6 +8,7 @@ import pytest
 
 from envrig import EnvrigError
 from envrig.core.calls import Request
+from envrig.models.checks import TOOLS
 from envrig.models.client import Client, Clients
 from envrig.params import LlmParams
 from envrig.testing import FAULTS, Response, ScriptedEndpoint
@@ -24,7 +25,8 @@ def key(monkeypatch):
 
 
 def request(text="hello", check=False):
-    return Request("agent", {"model": "m", "messages": [{"role": "user", "content": text}]}, check=check)
+    asked = TOOLS if check else {"messages": [{"role": "user", "content": text}]}
+    return Request("agent", {"model": "m"} | asked, check=check)
 
 
 def in_turn(*answers):
@@ -134,7 +136,7 @@ def test_a_404_for_tools_means_the_text_format():
         (Response(400, [{"error": {"message": "Please pass a valid API key"}}]), False, "refused the key"),
         (error(404, "The model does not exist"), False, "does not serve 'm'.*does not exist"),
         (error(400, "Unknown model"), True, "does not serve 'm'"),
-        (error(400, "Unsupported value: 'temperature'"), True, "temperature.*llm.sampling"),
+        (error(400, "Unsupported value: 'temperature'"), True, "temperature.*sampling.*under agent.llm"),
         (error(429, "Check your plan", code="insufficient_quota"), False, "out of credit"),
         (error(402, "Pay up"), False, "out of credit"),
         (error(200, "Pay up", code=402), False, "out of credit"),
@@ -207,7 +209,6 @@ def test_cached_and_reasoning_tokens_are_counted():
 @pytest.mark.parametrize(
     ("response", "sent", "warning", "hint"),
     [
-        (completion({"content": "a"}, prompt_tokens=2050), "word " * 8000, "prompt_cut", "OLLAMA_CONTEXT_LENGTH"),
         (completion({"content": None, "reasoning_content": "x"}, prompt_tokens=1), "", "only_reasoning", "vLLM"),
         (completion({"content": None, "reasoning": "x"}, prompt_tokens=1), "", "only_reasoning", "vLLM"),
         (completion({"content": "a"}, "length", prompt_tokens=1), "", "reply_cut", "token limit"),

@@ -67,7 +67,7 @@ def test_openai_base_url_gets_the_calls_and_its_key(openai_variables, monkeypatc
     with listening() as (url, heard):
         monkeypatch.setenv("OPENAI_BASE_URL", url)
         client = Client(LlmParams(retries=0))
-        with client._connection() as connection:  # before the call, which must not go anywhere else
+        with client._chat._connection() as connection:  # before the call, which must not go anywhere else
             assert str(connection.base_url).startswith(url)
         client.complete(ASKED)
         with pytest.raises(EnvrigError, match="goes only to 127"):

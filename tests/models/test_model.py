@@ -248,9 +248,11 @@ def test_a_budget_stops_a_bridge_that_holds_the_lock_while_other_episodes_wait(s
 def test_the_checks_of_a_bridge_spend_within_the_folders_budget(small, server):
     small.write("judged.py", JUDGED)
     params = small.setup(**asking(small, server, env={"bridge": "judged:Judged"}, budget={"tokens": 1})).params
+    with pytest.raises(envrig.EnvrigError, match="--spend"):
+        check_bridge(params)
     for _ in range(2):
         with pytest.raises(envrig.EnvrigError, match="used up"):
-            check_bridge(params)
+            check_bridge(params, spend=True)
     assert len(server.requests) == len(journaled()) == 1
 
 

@@ -95,6 +95,8 @@ def test_the_imports_and_the_diagnosis_of_the_first_release_stay_whole(with_fold
     if with_folder:
         Path("experiment/data/envrig.imports").rename(FOLDER)
     before = tables()
+    for table in ("episodes", "steps"):  # each has gained a column since
+        before[table] = [(*row, None) for row in before[table]]
     refresh_imports(STORE)
     assert tables() == before and rows("FROM clusters WHERE seed IS NULL")
 

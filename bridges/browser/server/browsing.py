@@ -1,6 +1,8 @@
 """One BrowserGym episode at a time."""
 
+import base64
 import importlib.util
+import io
 import re
 import tempfile
 from functools import cache
@@ -15,6 +17,7 @@ from browsergym.core.env import BrowserEnv
 from browsergym.core.task import OpenEndedTask
 from browsergym.miniwob import ALL_MINIWOB_TASKS
 from browsergym.utils.obs import flatten_axtree_to_str
+from PIL import Image
 
 _TRACE = Path(tempfile.gettempdir()) / "network.har"
 _MINIWOB = {task.subdomain: task for task in ALL_MINIWOB_TASKS}
@@ -23,7 +26,7 @@ _SCROLL = "() => [scrollY, innerHeight, document.documentElement.scrollHeight].m
 _STATUS = "() => performance.getEntriesByType('navigation')[0]?.responseStatus"
 _LOGOUT = re.compile(r"/(sign_out|log_?out)(/|$)")
 _OUTAGES = (502, 503, 504)  # a 500 may be the answer to a bad request
-_episode = SimpleNamespace(env=None, visible_only=False, hidden="", logged_out=False, outages=[])
+_episode = SimpleNamespace(env=None, visible_only=False, screenshots=False, hidden="", logged_out=False, outages=[])
 
 
 def miniwob_pages() -> list[str]:
@@ -90,6 +93,7 @@ def _open(
     finish()
     _share_one_browser(browser["chromium"], tuple(browser["hosts"]))
     _episode.visible_only, _episode.logged_out, _episode.outages = browser["visible_only"], False, []
+    _episode.screenshots = browser["screenshots"]
     _episode.env = BrowserEnv(
         task,
         arguments,
@@ -113,6 +117,11 @@ def _share_one_browser(chromium: str, hosts: tuple[str, ...]) -> None:
     launcher.launch = lambda **settings: SimpleNamespace(new_context=browser.new_context, close=lambda: None)
 
 
+def _as_jpeg(pixels: Any) -> str:
+    Image.fromarray(pixels).save(file := io.BytesIO(), "JPEG")
+    return base64.b64encode(file.getvalue()).decode()
+
+
 def _observation(seen: dict[str, Any]) -> dict[str, Any]:
     tree = flatten_axtree_to_str(
         seen["axtree_object"],
@@ -124,6 +133,7 @@ def _observation(seen: dict[str, Any]) -> dict[str, Any]:
     return {
         "goal": seen["goal"],
         "tree": tree.replace(_episode.hidden, ""),
+        "screenshot": _as_jpeg(seen["screenshot"]) if _episode.screenshots else None,
         "tabs": list(seen["open_pages_titles"]),
         "error": seen["last_action_error"].partition("\nCall log")[0][:500],
         "logged_out": _episode.logged_out,

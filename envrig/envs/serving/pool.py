@@ -55,9 +55,10 @@ class PoolRunner:
         with self._stop_on_error():
             self._wrapped.reset(str(self._pool[chosen].task_id), seed)
             self._session = session = Session(self._wrapped, self._max_steps, (), seed, None, Clock())
-            tools = [asdict(tool) for tool in session.tools]
+            tools, instructions = [asdict(tool) for tool in session.tools], session.instructions
             result = self._result(session)
         text = result.text if session.goal in result.text else f"{session.goal}\n\n{result.text}"
+        text = f"{instructions}\n\n{text}" if instructions else text
         return result._replace(text=text, info=result.info | {"index": chosen, "tools": tools})
 
     def step(self, action: Action | str) -> StepResult:

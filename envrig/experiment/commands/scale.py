@@ -50,7 +50,7 @@ def scale(
         confirm_first_spending(agreed)
         for size in sorted(set(sizes)):
             write_settings([f"env.train_tasks={size}"])
-            run_stages()
+            run_stages(agreed)
             save_run(name := choose_name(None, "scale"))
             [(drawn,)] = query_store(layout.STORE, "SELECT count(*) FROM tasks WHERE role = 'training'").rows
             tasks = min(size, drawn)  # each seed draws its own

@@ -14,7 +14,7 @@ class Policy:
     def act(self, session: Session) -> Action | str | None:
         """Return Action(name, args) or one of the listed actions. None gives up.
 
-        This is the place to ask your model, with session.goal, session.tools, session.observation and session.skills.
+        This is the place to ask your model, with session.instructions, goal, tools, observation and skills.
         Tell session.report_tokens(prompt, completion) what that took.
         """
         untried = [action for action in session.observation.actions or [] if action not in self.taken]

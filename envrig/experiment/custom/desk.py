@@ -11,6 +11,8 @@ POLICY = "Broken goods are replaced. Else clearance gets nothing, overdue return
 
 
 class Desk(envrig.ToolEnvironment):
+    instructions = f"Verify the customer first. {POLICY}"  # the agent's system prompt
+
     def tasks(self) -> list[Task]:
         # These name no split, so a hash of each id holds some out.
         return [Task(f"ticket-{n}", f"Handle the return of order {1000 + n}, by the policy.") for n in range(120)]
@@ -21,7 +23,7 @@ class Desk(envrig.ToolEnvironment):
         self.facts = [rng.choice(["intact"] * 3 + ["broken"]), rng.choice(["regular"] * 2 + ["clearance"])]
         self.facts.append(rng.choice(["punctual", "overdue"]))
         self.ledger: list[str] = []
-        return f"A customer returns order {self.order}. Policy: verify the customer first. {POLICY}"
+        return f"A customer returns order {self.order}."
 
     # A tool's schema comes from its type hints and its docstring.
     @tool

@@ -17,14 +17,14 @@ extra_arms: []         # any of: baseline_only, generated, undiagnosed, random_r
 ignore_files: []       # patterns of local files that your code reads, but whose edits change no result
 
 llm:                   # for the roles whose kind is llm
-  base_url: ""         # empty is OPENAI_BASE_URL, or else OpenAI
+  base_url: ""         # empty is OPENAI_BASE_URL, or else the provider that the model's name implies
   model: ""
-  key_variable: OPENAI_API_KEY   # never the key itself; with a base_url, name another variable
+  key_variable: OPENAI_API_KEY   # never the key itself; this default stands for any well-known provider's
   moved: {}            # {OLD: NEW} for a server with a new address, whose replies are then kept
-  sampling: {}         # sent as it is, such as {temperature: 0.7}
+  sampling: {}         # such as {temperature: 0.7}
   context_tokens: 32000
   concurrency: 16      # calls in flight
-  price: null          # dollars per million tokens: {input: 0.4, cached: 0.1, output: 1.6}
+  price: null          # dollars per million tokens: {input: 0.4, cached: 0.1, output: 1.6}; null is the list price
 
 budget:                # for all that this folder ever pays; raise it to resume
   tokens: null

@@ -46,7 +46,7 @@ def _trajectory(episode: Episode, place: dict[str, Any], agent: dict[str, str]) 
         "session_id": episode.id,
         "agent": agent,
         "steps": steps,
-        "extra": {"envrig": {name: value for name, value in about.items() if value is not None}},
+        "extra": {"envrig": {name: value for name, value in about.items() if value not in (None, "")}},
     }
 
 

@@ -10,6 +10,7 @@ from pydantic_core import to_json
 from envrig.core import Episode, Step
 from envrig.logs.exporting.turns import is_prose, turns_of
 from envrig.logs.formats.exported import PLAYED
+from envrig.logs.formats.transcript import is_speech
 from envrig.results.store.episodes import LEARNABLE, stored_episodes
 from envrig.utils.errors import EnvrigError
 from envrig.utils.masking import masked
@@ -52,9 +53,7 @@ def possible_wins(store: Path) -> Iterator[list[dict[str, Any]]]:
 
 def _chat(episode: Episode, logged: bool) -> list[dict[str, Any]]:
     """Empty if there is no prompt or no reply to learn from."""
-    opening = episode.opening.observation.text if episode.opening else ""
-    system = opening if logged else ""
-    asked = episode.goal if logged else opening if episode.goal in opening else f"{episode.goal}\n\n{opening}".strip()
+    system, asked = _prompt(episode, logged)
     replies = [message for number, turn in enumerate(turns_of(episode)) for message in _messages(turn, number)]
     while replies and replies[-1]["role"] != "assistant":
         replies.pop()
@@ -68,12 +67,23 @@ def _chat(episode: Episode, logged: bool) -> list[dict[str, Any]]:
     return masked([*prompt, *replies])
 
 
+def _prompt(episode: Episode, logged: bool) -> tuple[str, str]:
+    """The system prompt, and the user's first turn. A log keeps the former as its opening."""
+    opening, goal = episode.opening.observation.text if episode.opening else "", episode.goal
+    if logged:
+        return opening, goal
+    if any(map(is_speech, episode.steps)):  # the user has the first word, and the goal is the operator's
+        return f"{episode.instructions}\n\n{goal}".strip(), opening
+    return episode.instructions, opening if goal in opening else f"{goal}\n\n{opening}".strip()
+
+
 def _messages(turn: list[Step], number: int) -> Iterator[dict[str, Any]]:
     """A Stage's actions give none: the agent neither took nor saw them."""
     first = turn[0]
     calls = [(f"call_{number}_{at}", step.action, step.observation) for at, step in enumerate(turn) if step.action]
+    reasoning = {"reasoning_content": first.reasoning} if first.reasoning else {}
     if is_prose(turn):
-        yield {"role": "assistant", "content": first.message or ""}
+        yield {"role": "assistant", "content": first.message or ""} | reasoning
         if first.observation.text:
             yield {"role": "user", "content": first.observation.text}
     elif calls:
@@ -81,5 +91,5 @@ def _messages(turn: list[Step], number: int) -> Iterator[dict[str, Any]]:
             {"id": key, "type": "function", "function": {"name": call.name, "arguments": to_json(call.args).decode()}}
             for key, call, _ in calls
         ]
-        yield {"role": "assistant", "content": first.message, "tool_calls": listed}
+        yield {"role": "assistant", "content": first.message, "tool_calls": listed} | reasoning
         yield from ({"role": "tool", "tool_call_id": key, "content": seen.as_text()} for key, _, seen in calls)

@@ -7,7 +7,6 @@ from pydantic import BaseModel, Field
 
 from envrig.core import Action, Ending, Episode, Observation, Step, Verdict
 from envrig.logs.formats.base import Part, Record, at
-from envrig.logs.formats.transcript import SAY
 from envrig.method.rows import EpisodeRow, episode_row
 from envrig.utils.identity import digest
 from envrig.utils.masking import masked
@@ -50,6 +49,7 @@ class EpisodeExtra(BaseModel):
     ending: Ending | None = None
     tokens: int = Field(default=0, gt=-(2**63), lt=2**63)
     seconds: float = Field(default=0.0, allow_inf_nan=False)
+    instructions: str = ""
 
 
 class _Call(Part):
@@ -97,7 +97,7 @@ def read(record: Record) -> tuple[EpisodeExtra, Episode]:
         elif step.role == "turn":
             steps += _turn(step, following.message if following and following.role == "answer" else "")
     about = trajectory.about
-    rest = about.model_dump(include={"error", "late_error", "ending", "tokens", "seconds"})
+    rest = about.model_dump(include={"error", "late_error", "ending", "tokens", "seconds", "instructions"})
     return about, Episode(about.task_id, goal, 0, opening, tuple(steps), about.verdict, id=about.episode_id, **rest)
 
 
@@ -113,7 +113,7 @@ def row_of(about: EpisodeExtra, episode: Episode) -> EpisodeRow:
 
 def _turn(step: _Step, answer: str) -> list[Step]:
     if not step.tool_calls:
-        return [extra.step(Action(SAY, {"text": step.message}), answer, step.message or None) for extra in step.extras]
+        return [extra.step(Action.say(step.message), answer, step.message or None) for extra in step.extras]
     return [
         extra.step(Action(call.function_name, call.arguments), result.content, None if number else step.message or None)
         for number, (extra, call, result) in enumerate(zip(step.extras, step.tool_calls, step.results, strict=True))

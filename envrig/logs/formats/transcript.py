@@ -14,7 +14,6 @@ from envrig.method.rows import EpisodeRow, episode_row
 from envrig.utils.identity import digest
 from envrig.utils.masking import masked, may_hold_secret
 
-SAY = "say"
 _ROUNDING = 1e-6
 _MAX_TURNS_OF_A_REPLY = 16
 _MAX_WAITING = 100  # how many calls back a late result is looked for
@@ -84,7 +83,7 @@ class Transcript:
             self._add_to_last(text, "User")
 
     def agent(self, prose: str, calls: list[Call]) -> None:
-        self.turns.append((prose, calls or [Call(Action(SAY, {"text": prose}), failed=False)]))
+        self.turns.append((prose, calls or [Call(Action.say(prose), failed=False)]))
         self._waiting += calls
 
     def result(self, text: str, call_id: str | None = None, failed: bool | None = None) -> None:
@@ -198,8 +197,8 @@ def _text_of_part(part: dict[str, Any]) -> str:
 
 
 def is_speech(step: Step) -> bool:
-    """Whether it is a log's reply with no call in it. A real tool `say` does not carry the reply's own text."""
-    return step.action is not None and step.action.name == SAY and step.action.args == {"text": step.message or ""}
+    """Whether it is a reply with no call in it. An ordinary tool `say` does not carry the reply's own text."""
+    return step.action is not None and step.action.speech == (step.message or "")
 
 
 def is_on_scale(reward: float) -> bool:

@@ -39,7 +39,8 @@ class LlmDesigner:
         def read(said: str) -> Diagnosis:
             return Diagnosis(_required(said, "label")[:_MAX_LABEL], _required(said, "why")[:_MAX_SENTENCES])
 
-        return chat.consult(chat.prompt("diagnose_system"), question, read) or _UNDIAGNOSED
+        system = chat.with_policy(chat.prompt("diagnose_system"), failure.instructions)
+        return chat.consult(system, question, read) or _UNDIAGNOSED
 
     def name(self, diagnoses: Sequence[Diagnosis], ask: Generate) -> str:
         chat = Chat(self._model, "name")
@@ -53,8 +54,9 @@ class LlmDesigner:
 
     def propose(self, brief: Brief, ask: Generate) -> list[Wrapper] | None:
         chat = Chat(self._model, (brief.baseline[0].id, brief.revision))
+        system = chat.prompt("propose_system", ready=catalogue(), ladder=brief.wants_ladder, drill=bool(brief.weakness))
         return chat.consult(
-            chat.prompt("propose_system", ready=catalogue(), ladder=brief.wants_ladder, drill=bool(brief.weakness)),
+            chat.with_policy(system, brief.baseline[0].instructions),
             lambda max_chars: chat.prompt("propose", **_about(brief, max_chars)),
             lambda said: _read_ladder(said, brief),
         )

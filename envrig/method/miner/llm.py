@@ -32,7 +32,8 @@ class LlmMiner:
             won, lost = (as_lived(each, max_chars * 3 // 4 // len(shown)) if each else "" for each in (win, loss))
             return chat.prompt("lessons", goal=clip(task.goal, max_chars // 8), win=won, loss=lost)
 
-        lessons = chat.consult(chat.prompt("system", most=MAX_LESSONS), question, _read_lessons) or []
+        system = chat.with_policy(chat.prompt("system", most=MAX_LESSONS), shown[0].instructions)
+        lessons = chat.consult(system, question, _read_lessons) or []
         sources = tuple(episode.id for episode in shown)
         portable = [lesson for lesson in lessons if _is_portable(" ".join(lesson), task, shown)]
         return [Skill(title, when, content, sources=sources) for title, when, content in portable[:MAX_LESSONS]]

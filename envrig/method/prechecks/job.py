@@ -7,6 +7,7 @@ from functools import partial
 from pydantic import TypeAdapter
 
 from envrig.core import Action, Chain, Contract, Environment, Episode, Layer, Task
+from envrig.core.calls import logging_calls
 from envrig.method.prechecks import effects
 from envrig.method.prechecks.dry_run import DryRun, sent_in
 from envrig.method.prechecks.leaks import KnownSolution, known_solution, leak_in
@@ -55,11 +56,15 @@ class PrecheckJob(CachedJob[PrecheckResult]):
         return digest("vetting", inputs, source_digest("envrig.method.prechecks"))
 
     def run(self, env: Environment) -> PrecheckResult:
+        dry_run = DryRun(env, self.task.id, self.layers, self.max_steps)
         try:
-            return _precheck(DryRun(env, self.task.id, self.layers, self.max_steps), self.recorded)
+            with logging_calls(dry_run.stand_in, self.id):
+                return _precheck(dry_run, self.recorded)
         except LayerError as error:
             return PrecheckResult("broken", str(error))
         except EnvrigError as error:
+            if dry_run.stand_in.asked and dry_run.needs_real_models():  # so the rollouts have to tell
+                return PrecheckResult(secrets=[known_solution(_shortest_win(self.recorded), self.task.goal, [])])
             return self.crashed(str(error))
 
     def is_final(self, result: PrecheckResult) -> bool:
@@ -96,9 +101,9 @@ def _precheck(dry_run: DryRun, recorded: Sequence[Episode]) -> PrecheckResult:
     for episode in played:
         if cheat := cheat_in(episode, secrets):
             return PrecheckResult("cheating", cheat, episode)
-    return _refusal_for_no_effect(played) or PrecheckResult(
-        example=next(filter(effects.makes_a_difference, played)), secrets=secrets
-    )
+    # A wrapper may act only on what a real user says, so then only rollouts can show that it does nothing.
+    refusal = None if "user" in dry_run.stand_in.asked else _refusal_for_no_effect(played)
+    return refusal or PrecheckResult(example=next(filter(effects.makes_a_difference, played), None), secrets=secrets)
 
 
 def cheat_in(episode: Episode, secrets: Sequence[KnownSolution]) -> str | None:
@@ -109,8 +114,7 @@ def cheat_in(episode: Episode, secrets: Sequence[KnownSolution]) -> str | None:
 
 def _known_solutions(dry_run: DryRun, recorded: Sequence[Episode]) -> tuple[list[Action], list[KnownSolution]]:
     """A way through the task and those that are chained to it, and what each must keep from the agent."""
-    best_win = min((sent_in(each) for each in recorded if each.won), key=len, default=[])
-    tasks = [(dry_run.env, dry_run.task_id, best_win)]
+    tasks = [(dry_run.env, dry_run.task_id, _shortest_win(recorded))]
     for chain in (layer for layer in dry_run.layers if isinstance(layer, Chain)):
         tasks.append((dry_run.env._others[chain.env] if chain.env else dry_run.env, chain.task_id, []))
     way, secrets = [], list[KnownSolution]()
@@ -122,6 +126,10 @@ def _known_solutions(dry_run: DryRun, recorded: Sequence[Episode]) -> tuple[list
         public = env.task(task_id).goal + (f" {opening.text}" if secrets else "")
         secrets.append(known_solution(solution, public, env.tools()))
     return way, secrets
+
+
+def _shortest_win(recorded: Sequence[Episode]) -> list[Action]:
+    return min((sent_in(each) for each in recorded if each.won), key=len, default=[])
 
 
 def _first_listed(episode: Episode) -> list[str]:

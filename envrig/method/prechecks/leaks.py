@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
-from envrig.core import Action, Episode, Observation, Tool
+from envrig.core import Action, Episode, Observation, Step, Tool
 
 _TELLING_STEPS = 3  # naming fewer is how a Contract says what it wants
 
@@ -55,24 +55,33 @@ def leak_in(episode: Episode, secrets: KnownSolution) -> str | None:
 
 
 def _seen_and_said(episode: Episode, secrets: KnownSolution) -> Iterator[tuple[str, str]]:
-    """Wherever a Contract altered an observation: that, and all that could honestly be in it, an echo too."""
+    """Wherever a layer wrote to the agent: that, and all that could honestly be in it, an echo too."""
     assert episode.opening
-    staged = [step.env_observation for step in episode.steps if not step.action]
+    staged = [step for step in episode.steps if not step.action]
     listed: set[str] = set()
     for step in (episode.opening, *episode.own_steps):
-        honest = [step.env_observation, *(staged[-1:] if step is episode.opening else ())]
+        is_opening = step is episode.opening
+        honest = [step.env_observation, *(each.env_observation for each in staged[-1:] if is_opening)]
         if bare := honest[-1]:
             listed = set(bare.actions or ())
-        by_contract = any(name.startswith("contract") for name in step.changed_by)
-        if not (step.altered and by_contract) or step.altered.done:
+        by_layer = any(name.startswith(("contract", "stage")) for name in step.changed_by)
+        if not (step.altered and by_layer) or step.altered.done:
             continue
-        seen, said = _plain(_told(step.altered)), _plain(" ".join([*map(_told, honest), str(step.action or "")]))
+        echo = _retold(staged, step.altered.text, secrets) if is_opening else [str(step.action)]
+        seen, said = _plain(_told(step.altered)), _plain(" ".join([*map(_told, honest), *echo]))
         if not (bare and bare.done):  # at a hand-over, the list is the next task's
             seen += _plain(" ".join(set(step.altered.actions or ()) - listed))
         commands = set(map(_plain, listed))
         if commands.difference(secrets.steps) and all(each in seen for each in commands):
             said += "".join(commands)  # the whole list in words tells nothing
         yield seen, said
+
+
+def _retold(staged: Sequence[Step], opening: str, secrets: KnownSolution) -> list[str]:
+    """In a conversation, the opening retells a Stage's steps. Any but a step of the solution is the designer's text."""
+    answers = [_told(step.env_observation) for step in staged[:-1] if step.observation.text in opening]
+    actions = [str(step.env_action) for step in staged if str(step.env_action) in opening]
+    return answers + [action for action in actions if _plain(action) in secrets.steps]
 
 
 def _told(observation: Observation | None) -> str:

@@ -31,7 +31,8 @@ class ModelAgent:
         tools = "\n".join(f"{tool.name}: {tool.description} {json.dumps(tool.parameters)}" for tool in session.tools)
         how = "Write one listed action a line." if session.observation.actions else f"{_CALLS}\n{tools}"
         task = [{"role": "user", "content": f"{session.goal}\n\n{how}\n\n{session.observation.as_text()}"}]
-        self.prompt = self._tokenizer.apply_chat_template(task, add_generation_prompt=True, return_dict=False)
+        policy = [{"role": "system", "content": session.instructions}] if session.instructions else []
+        self.prompt = self._tokenizer.apply_chat_template(policy + task, add_generation_prompt=True, return_dict=False)
         torch.manual_seed(session.seed)
         while written := self._write(session.observation.actions):
             self._add(written, own=True)

@@ -1,5 +1,6 @@
 """Build the DuckDB store from the stages' Parquet files."""
 
+import glob
 import json
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -41,7 +42,7 @@ def build_store(
             WHERE llm_calls.call_id = later.call_id AND llm_calls.cost ISNULL""",
             [list(later_costs), list(later_costs.values())],
         )
-        _sum_calls(store)
+        _sum_calls(store, sources.get("episodes", ()))
         add_results(store)
         _set_promotions(store, promotions)
 
@@ -50,7 +51,7 @@ def add_to_store(path: Path, sources: Mapping[str, Sequence[Path]]) -> None:
     """Episodes and calls that enter no result."""
     with editing(path) as store:
         load(store, sources)
-        _sum_calls(store)
+        _sum_calls(store, sources.get("episodes", ()))
 
 
 def refresh_promotions(path: Path, rows: Sequence[Mapping[str, object]]) -> None:
@@ -69,13 +70,25 @@ def _insert(store: duckdb.DuckDBPyConnection, table: str, row: Mapping[str, obje
     store.execute(f"INSERT INTO {table} ({', '.join(row)}) VALUES ({', '.join('?' * len(row))})", values)
 
 
-def _sum_calls(store: duckdb.DuckDBPyConnection) -> None:
+def _sum_calls(store: duckdb.DuckDBPyConnection, episodes: Sequence[Path]) -> None:
+    """Of the episodes in these files. A user's or a judge's call may serve several, which only their records tell."""
+    if not episodes:
+        return
+    has_shared = store.execute("FROM llm_calls WHERE role IN ('user', 'judge') LIMIT 1").fetchall()
     # As decimals, whose sum does not depend on the order of adding.
     store.execute(
         """UPDATE episodes SET cost = calls.cost, warnings = calls.warnings
         FROM (
             SELECT episode_id, sum(cost::DECIMAL(18, 9)) AS cost,
                 string_agg(DISTINCT warning ORDER BY warning) AS warnings
-            FROM llm_calls GROUP BY ALL
-        ) calls WHERE episodes.episode_id = calls.episode_id"""
+            FROM (
+                SELECT episode_id, cost, warning FROM llm_calls
+                SEMI JOIN read_parquet($files, union_by_name = true) USING (episode_id)
+                UNION ALL SELECT used.episode_id, cost, warning FROM llm_calls JOIN (
+                    SELECT episode_id, unnest((record->'calls')::VARCHAR[]) AS call_id
+                    FROM read_parquet($files, union_by_name = true) WHERE $has_shared
+                ) used USING (call_id) WHERE role IN ('user', 'judge')
+            ) GROUP BY ALL
+        ) calls WHERE episodes.episode_id = calls.episode_id""",
+        {"files": [glob.escape(str(file)) for file in episodes], "has_shared": bool(has_shared)},
     )

@@ -18,12 +18,10 @@ LEARNABLE = """outcome IN ('success', 'failure') AND stage NOT IN ('audit', 'gat
         WHERE status IN ('refused', 'flagged') OR ruling = 'cheating' OR review = 'rejected'
     ))"""
 _BATCH_SIZE = 500
-_EPISODES = """SELECT episode_id, task_id, seed, outcome, score, parts, details, error, late_error, ending, tokens,
-    seconds, env_first_observation, first_observation,
+_EPISODES = """SELECT * REPLACE (
     coalesce(nullif(goal, ''), (SELECT min(goal) FROM tasks WHERE tasks.task_id = episodes.task_id), '') AS goal
-FROM episodes WHERE episode_id IN (SELECT unnest($ids::VARCHAR[])) ORDER BY episode_id"""
-_STEPS = """SELECT episode_id, turn, part, message, action, tool, arguments, env_action, env_observation, observation,
-    error, changed_by
+) FROM episodes WHERE episode_id IN (SELECT unnest($ids::VARCHAR[])) ORDER BY episode_id"""
+_STEPS = """SELECT * EXCLUDE (hidden_commands, added_commands)
 FROM steps WHERE episode_id IN (SELECT unnest($ids::VARCHAR[])) ORDER BY episode_id, t"""
 
 
@@ -66,6 +64,7 @@ def _episode(row: Row, steps: list[Step]) -> Episode:
         tokens=row["tokens"],
         ending=row["ending"],
         late_error=row["late_error"],
+        instructions=row.get("instructions") or "",
     )
 
 
@@ -84,6 +83,7 @@ def _step(row: Row) -> Step:
         part=row["part"],
         turn=row["turn"],
         message=row["message"],
+        reasoning=row.get("reasoning"),
     )
 
 

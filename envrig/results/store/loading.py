@@ -25,7 +25,7 @@ LOADS = {
     "calls": [
         """INSERT INTO llm_calls
         SELECT call_id, stage, seed, round, arm,
-            if((record->>'role') = 'agent', coalesce(episode_id, record->>'job_id'), NULL),
+            if((record->>'role') LIKE '%agent', coalesce(episode_id, record->>'job_id'), NULL),
             record->>'role', record->>'model', reply->>'served_by', tokens,
             reply->>'prompt_tokens', reply->>'cached_tokens', reply->>'completion_tokens', reply->>'reasoning_tokens',
             record->>'cost', reply->>'seconds', reply->>'finish_reason', reply->>'warning', record->>'prompt',

@@ -21,6 +21,8 @@ logger = logging.getLogger(__name__)
 _TABLE = re.compile(r"-- (.+)\nCREATE TABLE (\w+) \(\n((?:.+\n)+?)\);")
 _COLUMN = re.compile(r"^ +(\w+) .*?-- (.+)$", re.MULTILINE)
 _DISK_FULL = re.compile("No space left on device|File too large|Disk quota exceeded|not enough space on the disk")
+_NEW_COLUMNS = """ALTER TABLE episodes ADD COLUMN IF NOT EXISTS instructions VARCHAR;
+ALTER TABLE steps ADD COLUMN IF NOT EXISTS reasoning VARCHAR"""  # which a store of format 1 lacks
 _USERS_OBJECTS = f"""FROM (
     SELECT schema_name, table_name AS name FROM duckdb_tables()
     UNION ALL SELECT schema_name, view_name FROM duckdb_views() WHERE NOT internal
@@ -74,6 +76,8 @@ def replacing(path: Path, from_scratch: bool) -> Iterator[duckdb.DuckDBPyConnect
             store.begin()
             if from_scratch:
                 _create_tables(store)
+            else:
+                store.execute(_NEW_COLUMNS)
             yield store
             store.commit()
             store.execute("CHECKPOINT")  # closing does it too, but in silence if it fails

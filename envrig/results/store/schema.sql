@@ -42,7 +42,7 @@ CREATE TABLE episodes (
     score DOUBLE,  -- The verifier's score. NULL without a verdict.
     steps INTEGER,  -- The agent's own actions, blocked ones included. For a log, its turns.
     tokens BIGINT,  -- Model tokens used. 0 for the offline agent.
-    cost DOUBLE,  -- US dollars. NULL where no price is known.
+    cost DOUBLE,  -- US dollars, with a simulated user's and a judge's. NULL where no price is known.
     seconds DOUBLE,  -- Wall time when it was played. Times are the only columns that differ between equal runs.
     ending VARCHAR,  -- done if the task ended, steps or time if those ran out, or gave_up. NULL for an error.
     error VARCHAR,  -- What broke, where the outcome is error.
@@ -51,7 +51,8 @@ CREATE TABLE episodes (
     env_first_observation VARCHAR,  -- What the environment said on reset.
     first_observation VARCHAR,  -- What the agent saw first, after all layers.
     parts BOOLEAN[],  -- Under a Chain, whether each task passed. Empty otherwise.
-    details JSON  -- What else the verifier said, such as the scorer that it used. NULL if nothing.
+    details JSON,  -- What else the verifier said, such as the scorer that it used. NULL if nothing.
+    instructions VARCHAR  -- The operator's policy. NULL if the environment has none, and for a log.
 );
 
 -- One row per action, with both sides of it.
@@ -60,7 +61,7 @@ CREATE TABLE steps (
     t INTEGER,  -- The position in the episode, from 0. A Stage's actions come first.
     turn INTEGER,  -- Which of the agent's replies held the action, from 0. NULL where a Stage acted.
     part INTEGER,  -- Which task of a Chain was being played, from 0.
-    message VARCHAR,  -- What the agent wrote beside its action, in an imported log. NULL elsewhere.
+    message VARCHAR,  -- What the agent wrote beside its action, or said to the user. NULL if nothing.
     action VARCHAR,  -- What the agent sent: a command, or tool(argument=JSON). NULL where a Stage acted.
     tool VARCHAR,  -- The name of the tool in action, or in env_action where a Stage acted.
     arguments JSON,  -- The arguments of that call.
@@ -70,7 +71,8 @@ CREATE TABLE steps (
     error VARCHAR,  -- Why the action failed, as the agent or the Stage was told. NULL if it did not.
     changed_by VARCHAR,  -- The layers that made a difference, as kind:position with commas between. NULL if none did.
     hidden_commands VARCHAR[],  -- Commands that the environment listed and the agent was not shown.
-    added_commands VARCHAR[]  -- Commands that the agent was shown and the environment did not list.
+    added_commands VARCHAR[],  -- Commands that the agent was shown and the environment did not list.
+    reasoning VARCHAR  -- What the agent's model thought before the action, as far as the provider shows that.
 );
 
 -- Groups of baseline failures that went wrong in the same way.
@@ -172,7 +174,7 @@ CREATE TABLE llm_calls (
     round INTEGER,  -- The round, from 1.
     arm VARCHAR,  -- The arm that it trained. NULL where all arms share it, and in cluster, mine and evaluate.
     episode_id VARCHAR,  -- Joins episodes, for the agent's calls.
-    role VARCHAR,  -- agent, designer, miner, or check for the call that tests key and model.
+    role VARCHAR,  -- agent, designer, miner, user, judge, or check for the calls that test key and model.
     model VARCHAR,  -- The model that was asked for.
     served_by VARCHAR,  -- The model that the server says it used.
     tokens BIGINT,  -- Prompt and completion tokens together.
@@ -183,7 +185,7 @@ CREATE TABLE llm_calls (
     cost DOUBLE,  -- US dollars, at its role's price when it was made. NULL where there is none.
     seconds DOUBLE,  -- Wall time of the try that worked.
     finish_reason VARCHAR,  -- Why the reply ended, in the server's words.
-    warning VARCHAR,  -- tools_ignored, prompt_cut, too_long, filtered, only_reasoning, reply_cut or no_usage.
+    warning VARCHAR,  -- tools_ignored, no_images, prompt_cut, too_long, filtered, refused, bad_call, only_reasoning, reply_cut or no_usage.
     prompt VARCHAR,  -- The last message of the request.
     reply JSON  -- The assistant's message.
 );

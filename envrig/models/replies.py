@@ -5,15 +5,14 @@ from typing import Any
 
 from pydantic import BaseModel, Field
 
-from envrig.core.calls import Reply, Request, text_of
+from envrig.core.calls import Reply, Request, tokens_sent
 from envrig.core.plain import require_shallow
 from envrig.utils.sizes import tokens_in
 from envrig.utils.texts import encodable
 
 WARNINGS = {
-    "tools_ignored": "the server ignores or refuses tools, so the agent uses the text format.",
-    "prompt_cut": "the server counted far fewer prompt tokens than were sent, so the prompt is being shortened. Raise "
-    "its context (Ollama: OLLAMA_CONTEXT_LENGTH) or lower llm.context_tokens.",
+    "tools_ignored": "the server ignores or refuses tools, so the agent writes its actions as text.",
+    "no_images": "the model takes no images, so the agent gets only the text of each observation.",
     "too_long": "a prompt was too long for the server and is being shortened. Lower llm.context_tokens.",
     "filtered": "the provider's content filter declined a call. An agent's episode is then an error, and a "
     "question of the designer or the miner is skipped.",
@@ -24,9 +23,6 @@ WARNINGS = {
     "reply_cut": "a reply was cut off at its token limit. Raise that in llm.sampling.",
     "no_usage": "the server reports no token counts, so they are estimated from the length of the text.",
 }
-# English runs to 4 or 5 characters a token. Twice that means that text went missing.
-_IMPLAUSIBLE_CHARACTERS_PER_TOKEN = 8
-_SHORT_PROMPT = 8_000
 
 
 class _Usage(BaseModel):
@@ -45,6 +41,7 @@ class _Choice(BaseModel):
 class _Completion(BaseModel):
     choices: list[_Choice] = Field(min_length=1)
     model: str | None = None
+    provider: Any = None
     usage: _Usage | None = None
 
 
@@ -57,16 +54,19 @@ def read_response(body: Any, request: Request, choosing_format: bool) -> Reply:
     require_shallow(choice.message, "a reply", ValueError)
     # Half of a surrogate pair is valid in JSON, and in nothing that stores it.
     message = json.loads(json.dumps(choice.message, ensure_ascii=False).encode(errors="replace"))
-    prompt_tokens = usage.prompt_tokens or tokens_in(request.body["messages"])
+    prompt_tokens = usage.prompt_tokens or tokens_sent(request.body)
     # Gemini counts its thinking in the total alone, and bills it as output.
     completion_tokens = max(usage.completion_tokens or 0, (usage.total_tokens or 0) - prompt_tokens)
     ignored_tools = request.check and choosing_format and not message.get("tool_calls")
+    details = usage.prompt_tokens_details or {}
     return Reply(
         message=message,
         finish_reason=choice.finish_reason,
         served_by=completion.model,
+        backend=encodable(str(completion.provider or "")),
         prompt_tokens=prompt_tokens,
-        cached_tokens=int((usage.prompt_tokens_details or {}).get("cached_tokens") or 0),
+        cached_tokens=int(details.get("cached_tokens") or 0),
+        cache_write_tokens=int(details.get("cache_write_tokens") or details.get("cache_creation_tokens") or 0),
         completion_tokens=completion_tokens if usage.prompt_tokens else tokens_in(message),
         reasoning_tokens=int((usage.completion_tokens_details or {}).get("reasoning_tokens") or 0),
         rejection="filtered" if choice.finish_reason == "content_filter" else None,
@@ -76,10 +76,6 @@ def read_response(body: Any, request: Request, choosing_format: bool) -> Reply:
 
 def _warning(request: Request, choice: _Choice, usage: _Usage) -> str | None:
     message = choice.message
-    texts = [text_of(each) for each in request.body["messages"]]
-    sent = sum(len(text) - text.count("  ") * 2 for text in texts)  # runs of blanks take hardly any tokens
-    if usage.prompt_tokens and sent > max(_SHORT_PROMPT, usage.prompt_tokens * _IMPLAUSIBLE_CHARACTERS_PER_TOKEN):
-        return "prompt_cut"
     if choice.finish_reason == "content_filter" or message.get("refusal"):
         return "filtered" if choice.finish_reason == "content_filter" else "refused"
     answered = message.get("content") or message.get("tool_calls")
@@ -93,5 +89,5 @@ def _warning(request: Request, choice: _Choice, usage: _Usage) -> str | None:
 def unreadable_call(request: Request, written: object) -> Reply:
     """Some servers answer a tool call that they cannot parse with an HTTP error. That is still the model's slip."""
     message = {"role": "assistant", "content": encodable(str(written or "(a tool call that could not be read)"))}
-    prompt, completion = tokens_in(request.body["messages"]), tokens_in(message)
+    prompt, completion = tokens_sent(request.body), tokens_in(message)
     return Reply(message, prompt_tokens=prompt, completion_tokens=completion, warning="bad_call")
