@@ -1,8 +1,9 @@
 # Rollouts and model replies are kept in a journal outside these outputs, so a stage pays only for what is new.
 # `persist` leaves a stage its last output, from which a clone that has only pulled refills that journal.
 # data/tasks/<role>.txt changes with the role's code, model, sampling, prompts, endpoint and the files that it reads.
-# objective.txt changes with the objective's settings, and reviews.txt with the decisions in reviews.json.
-# imports.txt changes with the imported logs, where cluster.imported is true, and banks.txt with start_banks.
+# objective.txt changes with the objective's settings, and reviews.txt with the decisions in reviews.json
+# and with all that decides the tests of skills.
+# imports.txt changes with the imported logs, where cluster.imported is true, and banks.txt with start_banks and stop_early.
 # data/retries/<stage>.txt changes when the stage has left errors that deserve another try.
 # Beside it lies paid work that is in no stage, such as an audit's. report.txt changes with that, and with the params.
 stages:
@@ -59,7 +60,7 @@ stages:
       - data/generate: {persist: true}
 
   validate:
-    desc: Check the wrappers, try them on fresh rollouts, and revise them.
+    desc: Check the wrappers, try them on fresh rollouts, revise them, and search for wins.
     cmd: python -m envrig.stages validate
     deps:
       - data/tasks/versions.json
@@ -95,7 +96,7 @@ stages:
       - data/metrics/control.json
 
   mine:
-    desc: Mine a bank of skills for each arm.
+    desc: Mine, curate and test a bank of skills for each arm.
     cmd: python -m envrig.stages mine
     deps:
       - data/tasks/versions.json

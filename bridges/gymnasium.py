@@ -86,6 +86,7 @@ class Gymnasium(Environment):
         return self._rule.verdict(self._stats)
 
     def state(self) -> dict[str, Any]:
+        """`observation`: the environment's latest one, as plain data."""
         return {"observation": self._stats.observation}
 
     def close(self) -> None:

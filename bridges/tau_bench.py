@@ -21,6 +21,8 @@ _TASK_LISTS = {
 }
 _GOAL = "Help the customer, as far as the policy allows."  # what they want is for them to say
 _INSTALL = "pip install --no-deps git+https://github.com/sierra-research/tau-bench"
+_WRONG_DATABASE = "The database does not end as the user's request and the policy demand."
+_UNTOLD = "The user was not told all that they asked for."
 
 
 class TauBench(Environment):
@@ -70,7 +72,8 @@ class TauBench(Environment):
         result = self._env.step(self._tau.types.Action(name=name, kwargs=args))
         if result.done:  # its grader runs by itself, and only once, since it overwrites the database
             checks = result.info.reward_info.info.model_dump(include={"r_actions", "r_outputs"})
-            self._verdict = Verdict(result.reward == 1, result.reward, details=checks)
+            feedback = "" if result.reward == 1 else _WRONG_DATABASE if checks.get("r_outputs", True) else _UNTOLD
+            self._verdict = Verdict(result.reward == 1, result.reward, details=checks, feedback=feedback)
         text = str(result.observation)
         return Observation(
             text, error=text if name != "respond" and text.startswith("Error") else None, done=result.done

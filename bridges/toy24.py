@@ -64,6 +64,7 @@ class Toy24(ToolEnvironment):
         return Verdict.of(self.numbers == (TARGET,))
 
     def state(self) -> dict[str, Any]:
+        """`numbers`: those that are left to combine, as text such as 3 or 8/3."""
         return {"numbers": [str(number) for number in self.numbers]}
 
     def solution(self) -> list[Action]:

@@ -45,6 +45,7 @@ def nightly(
 def _night(tokens: int | None, usd: float | None, agent_version: str | None) -> str | None:
     if agent_version is not None:
         set_params(layout.PARAMS, [f"agent.version={json.dumps(agent_version, ensure_ascii=False)}"])
+    set_params(layout.PARAMS, ["stop_early=false"])  # each night adds a round, whatever the last one brought
     after_reviews = "\n".join([*withdraw_rejected(), *replace_rejected_start_banks()])
     params, said = load_params(layout.PARAMS), {"After the reviews": after_reviews} if after_reviews else {}
     with open_journal() as journal:

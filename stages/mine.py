@@ -18,6 +18,7 @@ def mine(run: StageRun) -> None:
             f"review is required, and the run waits for a decision on {waiting} accepted wrappers. "
             "Go through them with `envrig review`, and run again."
         )
-    run.for_each_seed(partial(run_mine, decisions=decisions), roles=run.keys_of("miner"))
+    roles = run.keys_of("miner") + ["agent"] * run.params.mining_plays
+    run.for_each_seed(partial(run_mine, decisions=decisions), roles=roles)
     # Only into the cache, while the model is loaded: `evaluate` is then spared the seconds that loading takes.
     run.embed([task.goal for task in run.scored_tasks()])

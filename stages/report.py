@@ -17,6 +17,7 @@ from envrig.method.roles import ROLES
 from envrig.method.rows import (
     CallRow,
     ClusterRow,
+    DroppedSkillRow,
     EpisodeRow,
     FailureRow,
     MiningRow,
@@ -42,13 +43,15 @@ _WRITTEN_BY: dict[type[Stored], tuple[str, ...]] = {
     FailureRow: ("cluster",),
     WrapperRow: ("validate",),
     SkillRow: ("mine",),
+    DroppedSkillRow: ("mine",),
     MiningRow: ("mine",),
 }
 
 
 def report(run: StageRun) -> None:
     run.require_unchanged()
-    rounds = [Round(seed, number) for number in range(1, run.params.rounds + 1) for seed in run.params.seeds]
+    last = int(layout.ROUND_COUNT.read_text(encoding="utf-8"))
+    rounds = [Round(seed, number) for number in range(1, last + 1) for seed in run.params.seeds]
     sources = {
         kind.FILE: [layout.round_folder(stage, at) / f"{kind.FILE}.parquet" for at in rounds for stage in stages]
         for kind, stages in _WRITTEN_BY.items()

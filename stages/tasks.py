@@ -32,9 +32,11 @@ def tasks(run: StageRun) -> None:
     objective = params.designer.model_dump(exclude={"kind", "llm", "max_revisions"})
     stamps["objective"] = digest(objective, run.rollout_config().others, run.links)
     stamps["report"] = digest(run.recorded_params, layout.command_files(CallRow.FILE))
-    stamps["reviews"] = digest(load_reviews(layout.reviews_path()))
+    # `mine` depends on this file in every dvc.yaml, so it also stands for the settings that older ones do not name.
+    tests = params.miner.test_rollouts, params.retrieval, params.env.max_steps, stamps["agent"]
+    stamps["reviews"] = digest(load_reviews(layout.reviews_path()), params.mining_plays and tests)
     stamps["imports"] = _imports_version() if params.cluster.imported else "unused"
-    stamps["banks"] = digest(run.start_banks)
+    stamps["banks"] = digest(run.start_banks, params.stop_early)
     rows = run.select_tasks()
     scored = {row.task_id for row in scored_tasks(rows, params.env)}
     played = run.screened([row for row in rows if row.role == "training" or row.task_id in scored])
@@ -76,7 +78,7 @@ def _ask_for_retries() -> None:
     layout.RETRIES.mkdir(exist_ok=True)
     signs = {stage: [(EpisodeRow.FILE, pl.col("retry"))] for stage in layout.PLAYING_STAGES}
     signs["validate"].append((WrapperRow.FILE, pl.col("retry")))
-    signs["mine"] = [(MiningRow.FILE, pl.col("faults") > 0)]
+    signs["mine"].append((MiningRow.FILE, pl.col("faults") > 0))
 
     def any_left(under: Path, stages: Iterable[str]) -> bool:
         found = ((layout.stage_files(stage, file, [under]), sign) for stage in stages for file, sign in signs[stage])

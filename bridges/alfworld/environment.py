@@ -82,6 +82,7 @@ class AlfWorld(Environment):
         return Verdict.of(self._running().won)
 
     def state(self) -> dict[str, Any]:
+        """`at`: the receptacles within reach. `holding`: what the agent carries. `opened`: those that stand open."""
         return self._running().state()
 
     def _source(self, task_id: str) -> GameFile | GeneratedGame:

@@ -86,6 +86,7 @@ class BrowserEnvironment(ToolEnvironment):
         return self._act("scroll", 0, pixels)
 
     def state(self) -> dict[str, Any]:
+        """The page's `url`, and in pixels how far it is `scrolled` and the heights of the window and the page."""
         return dict(self._seen["state"])
 
     def close(self) -> None:

@@ -2,6 +2,7 @@
 
 import shlex
 from collections.abc import Sequence
+from dataclasses import replace
 from statistics import fmean
 
 from pydantic import FiniteFloat, TypeAdapter, ValidationError
@@ -12,6 +13,7 @@ from envrig.envs.workspaces.workspace import failure_of, files_under, run_checke
 from .tasks import TaskConfig
 
 _TESTS, _LOGS, _ARCHIVE = "/tests", "/logs/verifier", "/tmp/protected.tar"
+_FEEDBACK_CHARACTERS = 2000
 _REWARD_FILES = (f"{_LOGS}/reward.json", f"{_LOGS}/reward.txt")
 _REWARD: TypeAdapter[float | dict[str, float]] = TypeAdapter(FiniteFloat | dict[str, FiniteFloat])
 _NOT_RUNNABLE = (126, 127)
@@ -59,17 +61,22 @@ def grade(workspace: Workspace, config: TaskConfig, seconds: float, untouched: b
     if result.stopped or (config.test_command and result.exit_code in _NOT_RUNNABLE):
         return _failure(f"the tests did not finish: {failure_of(result)}", untouched)
     if config.test_command:
-        return Verdict.of(result.exit_code == 0)
+        return _with_output(Verdict.of(result.exit_code == 0), result.text)
     if (written := next((each for each in rewards if each is not None), None)) is None:
         hint = "" if workspace.spec.network else " If it installs packages, set env.network: true."
         raise EnvrigError(f"test.sh wrote no reward file.{hint} It ended with: {result.text[-1000:].strip()}")
-    return _verdict_from(written)
+    return _with_output(_verdict_from(written), result.text)
+
+
+def _with_output(verdict: Verdict, output: str) -> Verdict:
+    """Test runners end with their summary."""
+    return verdict if verdict.success else replace(verdict, feedback=output[-_FEEDBACK_CHARACTERS:].strip())
 
 
 def _failure(reason: str, untouched: bool) -> Verdict:
     if untouched:
         raise EnvrigError(reason)
-    return Verdict.of(False, reason=reason)
+    return Verdict.of(False, reason, reason=reason)
 
 
 def _verdict_from(written: bytes) -> Verdict:

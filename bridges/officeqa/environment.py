@@ -110,6 +110,7 @@ class OfficeQa(ToolEnvironment):
         return "Answered."
 
     def state(self) -> dict[str, Any]:
+        """`documents_read`: the names of those that were opened. `answered`: whether an answer was given."""
         return {"documents_read": list(self._read), "answered": self._answer is not None}
 
     def verdict(self) -> Verdict:

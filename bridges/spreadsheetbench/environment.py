@@ -85,7 +85,8 @@ class SpreadsheetBench(WorkspaceEnvironment):
 
     def _grade(self) -> Verdict:
         passed = [self._passes(case) for case in self._cases]
-        return Verdict(all(passed), fmean(passed), details={"cases": passed})
+        feedback = "" if all(passed) else f"The result is right in {sum(passed)} of {len(passed)} workbooks."
+        return Verdict(all(passed), fmean(passed), details={"cases": passed}, feedback=feedback)
 
     def reference(self) -> Callable[[], None]:
         return lambda: setattr(self, "_solved", True)

@@ -133,4 +133,4 @@ class SweBench(WorkspaceEnvironment):
             "model_patch": patch.decode(errors="replace"),
         }
         details = {"prediction": prediction, "reason": reason, "caveat": _LOCAL_CAVEAT if self._recipe else None}
-        return Verdict.of(reason is None, **{key: value for key, value in details.items() if value})
+        return Verdict.of(reason is None, reason or "", **{key: value for key, value in details.items() if value})

@@ -11,6 +11,7 @@ from pydantic_core import from_json
 
 from envrig.core import Action, Tool
 from envrig.models.chat import FormatError
+from envrig.utils.sizes import clip, fitted
 
 _ARGUMENT_KEYS = ("args", "arguments", "parameters", "input")
 _PARAMETER = re.compile(r"<parameter=([\w.-]+)>\n?(.*?)\n?</parameter>", re.DOTALL)
@@ -24,6 +25,12 @@ def takes_commands(tools: Sequence[Tool]) -> bool:
 
 def described(tools: Sequence[Tool]) -> str:
     return "\n".join(f"{tool.name}: {tool.description} Arguments: {json.dumps(tool.parameters)}" for tool in tools)
+
+
+def described_within(tools: Sequence[Tool], characters: int) -> str:
+    """Where they overflow, the longest descriptions are cut. Every tool keeps its name."""
+    lines = [(tool.name, described([tool]).removeprefix(tool.name)) for tool in tools]
+    return fitted(lambda cap: "\n".join(name + clip(rest, cap) for name, rest in lines), characters)
 
 
 def from_text(text: str, tools: Sequence[Tool], listed: Sequence[str] | None = None) -> Action:

@@ -1,14 +1,17 @@
 """An agent that asks a model for each action."""
 
 import json
+from collections.abc import Sequence
 from dataclasses import replace
+from itertools import accumulate
 
 from envrig.agents import actions
 from envrig.agents.conversation import Conversation, user_message
 from envrig.agents.reply_format import choose_format, request_options
 from envrig.agents.text_calls import CallReader, Written
-from envrig.core import Action, Attachment, Observation, Session, Tool
+from envrig.core import Action, Attachment, Observation, Session, Skill, Tool
 from envrig.core.calls import REASONING, Reply
+from envrig.core.skill import EXAMPLE
 from envrig.models.chat import Chat, FormatError
 from envrig.models.model import Model
 from envrig.utils.errors import ModelError
@@ -50,10 +53,10 @@ class _Dialogue:
         self._format = choose_format(chat, session)
         self._known_list: list[str] | None = None
         self._tools, opening = list(session.tools), _without(goal, session.observation)
-        skills = "\n".join(f"- {skill.title} (when: {skill.when}) {skill.content}" for skill in session.skills)
+        self._skills_seen = len(session.skills)
         task = chat.prompt(
             "task",
-            skills=clip(skills, chat.max_chars // 5),
+            skills=_listed(session.skills, chat.max_chars // 3),
             goal=clip(goal, chat.max_chars // 5),
             observation=self._shown(opening, from_user=session.has_user),
         )
@@ -127,7 +130,7 @@ class _Dialogue:
         if written.action:
             is_speech = self._session.has_user and written.action.speech is not None
             [seen] = self._session.step_all([written.action], written.prose, reply.reasoning)
-            answer = user_message(self._shown(seen, from_user=is_speech), self._images(seen))
+            answer = user_message(self._new_skills() + self._shown(seen, from_user=is_speech), self._images(seen))
         else:
             problem = written.problem or "Your reply held no action."
             answer = user_message(self._chat.prompt("malformed", problem=problem, **self._variables))
@@ -150,6 +153,11 @@ class _Dialogue:
         speech = written.prose or str(reply.message.get("refusal") or "")
         return Written(speech, action=Action.say(speech) if speech else None)
 
+    def _new_skills(self) -> str:
+        """Those that the user's words have brought up. They come here, so that the start of the prompt stays cached."""
+        new, self._skills_seen = self._session.skills[self._skills_seen :], len(self._session.skills)
+        return f"{self._chat.prompt('skills', skills=_listed(new, self._chat.max_chars // 8))}\n\n" if new else ""
+
     def _images(self, observation: Observation) -> list[Attachment]:
         images = [each for each in observation.attachments if each.media_type in _IMAGE_TYPES]
         return images if images and self._chat.takes_images() else []
@@ -159,6 +167,8 @@ class _Dialogue:
         if from_user and not observation.error:
             return clip(observation.as_text(), 2 * max_chars) or "(The user says nothing.)"
         is_known = observation.actions and observation.actions == self._known_list
+        if self._known_list is not None:
+            self._known_list = observation.actions or []
         return self._chat.prompt(
             "observation",
             text=clip(observation.text, max_chars),
@@ -166,6 +176,15 @@ class _Dialogue:
             data=clip(json.dumps(observation.data, ensure_ascii=False), max_chars) if observation.data else "",
             listed="" if is_known else clip("\n".join(observation.actions or ()), max_chars),
         )
+
+
+def _listed(skills: Sequence[Skill], characters: int) -> str:
+    """The most relevant that fit, in an order that no task changes, so that providers can cache a whole bank."""
+    entries = [(skill.kind, f"- {skill.title} (when: {skill.when}) {skill.content}") for skill in skills]
+    fitting = sum(size <= characters for size in accumulate(len(text) + 1 for _, text in entries))
+    # Examples go last, nearest to the task, which small models then treat as one more.
+    ordered = sorted(entries[: max(fitting, 1)], key=lambda entry: (entry[0] == EXAMPLE, entry))
+    return clip("\n".join(text for _, text in ordered), characters)
 
 
 def _without(goal: str, opening: Observation) -> Observation:

@@ -158,15 +158,20 @@ class Observation:
 class Verdict:
     """What the verifier decided. Under a Chain, `parts` holds one verdict per task.
 
-    `details` is plain data for the store. The report prints a `caveat` in it, and a `prediction` can be exported.
+    Attributes:
+        details: Plain data for the store. The report prints a `caveat` in it, and a `prediction` can be exported.
+        feedback: What was wrong, in words. The designer and the miner read that of training tasks, and no agent does.
     """
 
     success: bool
     score: float
     parts: tuple["Verdict", ...] = ()
     details: dict[str, Any] = field(default_factory=dict)
+    feedback: str = ""
 
     def __post_init__(self) -> None:
+        if not isinstance(self.feedback, str):
+            raise TypeError(f"a verdict's feedback must be text, not {self.feedback!r:.60}")
         if not math.isfinite(self.score):
             raise ValueError(f"a verdict's score must be a finite number, not {self.score}")
         if self.success not in (True, False):
@@ -176,9 +181,9 @@ class Verdict:
         object.__setattr__(self, "score", float(self.score))
 
     @classmethod
-    def of(cls, success: bool, **details: Any) -> Self:
+    def of(cls, success: bool, feedback: str = "", **details: Any) -> Self:
         """A verdict whose score is 1 or 0."""
-        return cls(success, 1.0 if success else 0.0, details=details)
+        return cls(success, 1.0 if success else 0.0, details=details, feedback=feedback)
 
 
 class Environment(ABC):
@@ -220,7 +225,10 @@ class Environment(ABC):
         """Grade the task as it stands, whether or not it has ended."""
 
     def state(self) -> dict[str, Any]:
-        """Plain data that Contracts may read. Never publish the verdict or an answer key."""
+        """Plain data that Contracts may read. Never publish the verdict or an answer key.
+
+        Say in your override's docstring what the fields mean. The designer reads it.
+        """
         return {}
 
     def solution(self) -> list[Action] | None:

@@ -9,7 +9,7 @@ from envrig.core.agents import needs_own_thread, require_agent, run_agent
 from envrig.core.calls import Ask, CallLog, Reply, Request, logging_calls
 from envrig.core.interface import Environment
 from envrig.core.records import Ending, Episode
-from envrig.core.session import Session
+from envrig.core.session import Recall, Session
 from envrig.core.skill import Skill
 from envrig.core.supervision import Clock, EpisodeOver, Supervisor
 from envrig.core.wrapped import wrap
@@ -30,6 +30,7 @@ def play(
     skills: Sequence[Skill] = (),
     seed: int = 0,
     ask: Ask | None = None,
+    recall: Recall | None = None,
 ) -> Episode:
     """Play one episode and grade it. An exception in the agent, a layer or the environment gives an `error` episode.
 
@@ -42,6 +43,7 @@ def play(
         skills: What the agent gets as `session.skills`.
         seed: For the environment's noise and the agent's randomness.
         ask: Answers the calls of an experiment's Models, in place of the experiment.
+        recall: Given all that the user has said so far, returns the skills to add to `session.skills`.
     """
     require_agent(agent)
     started, agent_seed = time.perf_counter(), seed_from(seed, "agent")
@@ -55,12 +57,11 @@ def play(
     try:
         with logging_calls(ask, agent_seed, MAX_CALLS_PER_STEP * max_steps) as calls:
             wrapped.reset(task_id, seed)
-            episode = replace(episode, instructions=wrapped.instructions)
+            episode = replace(episode, instructions=wrapped.instructions, tools=tuple(wrapped.tools()))
             is_inline = max_seconds is None and not needs_own_thread(agent)
             clock = Clock() if is_inline else Supervisor(max_seconds, calls)
-            ending, late = _let_play(
-                agent, Session(wrapped, max_steps, skills, agent_seed, report, clock), clock, calls
-            )
+            session = Session(wrapped, max_steps, skills, agent_seed, report, clock, recall)
+            ending, late = _let_play(agent, session, clock, calls)
             verdict = wrapped.verdict()
         episode = replace(episode, verdict=verdict, ending=ending, late_error=late)
     except KeyboardInterrupt:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from envrig.core.interface import Action, Observation, Verdict
+from envrig.core.interface import Action, Observation, Tool, Verdict
 from envrig.utils.masking import Secrets, has_mask
 from envrig.utils.texts import encodable
 
@@ -57,6 +57,9 @@ class Episode:
         calls: The journal's keys for the model calls that it used.
         tokens: What those calls took, but for the check of key and model.
         instructions: The operator's policy.
+        tools: What the agent could call at the start.
+        recalled: The ids of the skills that the conversation brought up, beyond those of the start.
+        weakness: What its wrapper drilled. Only a miner gets this.
     """
 
     task_id: str
@@ -74,6 +77,9 @@ class Episode:
     ending: Ending | None = None
     late_error: str | None = None
     instructions: str = ""
+    tools: tuple[Tool, ...] = ()
+    recalled: tuple[str, ...] = ()
+    weakness: str = ""
 
     @property
     def outcome(self) -> Outcome:
@@ -97,6 +103,11 @@ class Episode:
     @property
     def graded(self) -> bool:
         return self.verdict is not None
+
+    @property
+    def is_wrapped(self) -> bool:
+        """Whether a layer made any difference to it."""
+        return any(step and step.changed_by for step in (self.opening, *self.steps))
 
     @property
     def own_steps(self) -> list[Step]:

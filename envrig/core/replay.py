@@ -18,8 +18,12 @@ class Replayer:
         self.fault: str | None = None
 
     @property
+    def left(self) -> int:
+        return max(self._limit - self.used, 0)
+
+    @property
     def exhausted(self) -> bool:
-        return self.used >= self._limit
+        return not self.left
 
     def action_for(self, command: str) -> Action:
         return self._env.action_for(command)

@@ -16,6 +16,7 @@ from envrig.core.wrapped import WrappedEnvironment
 
 OVER = "The episode is over. Call no more tools."
 _Result = TypeVar("_Result")
+Recall = Callable[[str], Sequence[Skill]]
 
 
 class Session:
@@ -23,14 +24,21 @@ class Session:
 
     Attributes:
         observation: The latest thing that the agent was shown.
-        skills: The skills retrieved for this task, most relevant first.
+        skills: The skills retrieved for this task, most relevant first. What a user says may add to them.
         seed: The source for all of the agent's randomness.
         hand_overs: How often a Chain has gone on to another task.
         fault: What the environment or a layer raised, which ended the episode.
     """
 
     def __init__(
-        self, env: WrappedEnvironment, max_steps: int, skills: Sequence[Skill], seed: int, ask: Ask | None, clock: Clock
+        self,
+        env: WrappedEnvironment,
+        max_steps: int,
+        skills: Sequence[Skill],
+        seed: int,
+        ask: Ask | None,
+        clock: Clock,
+        recall: Recall | None = None,
     ) -> None:
         assert env.opening is not None
         self.observation = _own_copy(env.opening.observation)
@@ -44,6 +52,9 @@ class Session:
         self._steps_left = max_steps
         self._turn = 0
         self.fault: BaseException | None = None
+        self._recall, self._heard = recall, ""
+        if self.has_user:
+            self._hear_user()
 
     @property
     def goal(self) -> str:
@@ -124,10 +135,17 @@ class Session:
             self._playing = self._env.playing
             self._steps_left -= 1
             observations.append(self.observation)
+            if speech is not None and not self.done:
+                self._hear_user()
             if self.done:
                 break
         self._turn += 1
         return observations
+
+    def _hear_user(self) -> None:
+        if self._recall:
+            self._heard += f"{self.observation.text}\n"
+            self.skills = [*self.skills, *self._recall(self._heard)]
 
     def _guarded(self, work: Callable[[], _Result]) -> _Result:
         """An environment's fault must not pass for the agent's, whatever the agent does with it."""

@@ -5,6 +5,12 @@ from typing import Any
 
 from envrig.utils.identity import digest
 
+LESSON, WORKFLOW, EXAMPLE = (
+    "lesson",
+    "workflow",
+    "example",
+)  # the kinds that a model reads: a rule, steps, a solved task
+
 
 @dataclass(frozen=True, slots=True)
 class Skill:
@@ -23,7 +29,7 @@ class Skill:
     title: str
     when: str
     content: str
-    kind: str = "lesson"
+    kind: str = LESSON
     data: dict[str, Any] = field(default_factory=dict)
     support: int = 1
     sources: tuple[str, ...] = ()

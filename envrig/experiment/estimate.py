@@ -11,9 +11,13 @@ from envrig.core.calls import Reply, Request, tokens_sent
 from envrig.envs.checks.walks import sample_call
 from envrig.experiment.setup import Setup
 from envrig.method.cluster import MAX_CLUSTERS
+from envrig.method.miner.curator import BATCH
+from envrig.method.miner.llm import MAX_LESSONS
+from envrig.method.objectives.base import objective_from
 from envrig.method.roles import Role
 from envrig.method.rows import TaskRow
 from envrig.models.model import BRIDGE_ROLES
+from envrig.params import RESHAPED
 from envrig.runner.budget import Spent
 from envrig.utils.errors import EnvrigError
 from envrig.utils.sizes import tokens_in
@@ -93,12 +97,20 @@ class Estimator:
         designing = self._question(role("designer"), case, "propose", transcripts=3)
         diagnosing = self._question(role("designer"), case, "diagnose", transcripts=2)
         generate = designing * wrapped
-        validate = rollout * (wrapped * (1 + revisions) * params.designer.rollouts) + designing * (wrapped * revisions)
+        rollouts = (1 + revisions) * params.designer.rollouts
+        if objective_from(params.designer).searches:
+            rollouts = (
+                params.designer.search_rollouts if case.all_revisions else min(2, params.designer.search_rollouts)
+            )
+        validate = rollout * (wrapped * rollouts) + designing * (wrapped * revisions)
         spent = generate + validate
         control = rollout * (spent.tokens / rollout.tokens if rollout.tokens else spent.rollouts)
         if rollout.tokens:  # the same tokens buy the most rollouts where those are short
             control = replace(control, rollouts=spent.tokens / self._rollouts[LOW, "agent", False].tokens)
-        mining = [self._question(role("miner", arm), case, "", transcripts=2) for arm in params.trained_arms]
+        mining = {arm: self._mining(case, arm, training) for arm in params.trained_arms}
+        for arm in arms:
+            if arm.learner == "gepa":  # it gets what reshaped has spent, less its own wrappers
+                mining[arm.name] = mining[RESHAPED] + control * (arm.episodes != "wrapped")
 
         def scoring(has_bank: bool) -> Cost:
             agents = [role("agent", arm.name).key for arm in arms if bool(arm.bank) == has_bank]
@@ -110,7 +122,7 @@ class Estimator:
             "generate": generate * len(params.wrapping_arms),
             "validate": validate * len(params.wrapping_arms),
             "control": control * sum(arm.episodes in ("original", "generated") for arm in arms),
-            "mine": sum(mining, Cost()) * training,
+            "mine": sum(mining.values(), Cost()),
             "evaluate": scoring(has_bank=True),
         }
         if params.rounds > 1:
@@ -121,11 +133,19 @@ class Estimator:
         per_seed["evaluate"] += scoring(has_bank=False)
         return {stage: work * len(params.seeds) for stage, work in per_seed.items()}
 
+    def _mining(self, case: Assumptions, arm: str, training: int) -> Cost:
+        miner, tests = self._setup.role("miner", arm), self._params.test_rollouts(arm) * training
+        studying = self._question(miner, case, ("system", "lessons"), transcripts=2) * training
+        curating = self._question(miner, case, "curate", transcripts=2) * math.ceil(training * MAX_LESSONS / BATCH)
+        return studying + curating + self._rollouts[case, "agent", True] * tests
+
     def _rollout(self, case: Assumptions, agent: Role, skilled: bool) -> Cost:
         if not (agent.model or self._setup.env_models):
             return Cost(rollouts=1)
         steps = max(1, round(self._params.env.max_steps * case.share_of_steps))
-        skills = [_TYPICAL_SKILL] * self._params.retrieval.top_k * skilled
+        retrieval = self._params.retrieval
+        whole = retrieval.whole_bank_tokens // tokens_in(_TYPICAL_SKILL) if case is HIGH else 0
+        skills = [_TYPICAL_SKILL] * max(retrieval.top_k, whole) * skilled
         total = Cost()
         for task_id in self._samples:
             prompts, played = self._play(agent, task_id, steps, case.agent_reply, skills)
@@ -173,7 +193,7 @@ class Estimator:
         # An own agent may fail on a made-up reply, before the step that the call was for.
         return prompts, min(steps, max(1, len(episode.own_steps) + bool(episode.error)))
 
-    def _question(self, role: Role, case: Assumptions, prompt: str, transcripts: int) -> Cost:
+    def _question(self, role: Role, case: Assumptions, prompt: str | tuple[str, ...], transcripts: int) -> Cost:
         """A user's designer or miner is taken to ask as much as the built-in one."""
         if role.model is None:
             return Cost()

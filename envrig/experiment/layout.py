@@ -28,11 +28,12 @@ RETRIES = DATA / "retries"
 COMMANDS = RETRIES / "commands"
 REST_OF_JOURNAL = RETRIES / "journal"
 LATER_ROUNDS = DATA / "rounds"
+ROUND_COUNT = LATER_ROUNDS / "count.txt"  # how many were played, the first included
 REPORT = DATA / "report.html"
 METRICS = DATA / "metrics"
 PLOTS = DATA / "plots"
 
-PLAYING_STAGES = ("baseline", "validate", "control", "evaluate")
+PLAYING_STAGES = ("baseline", "validate", "control", "mine", "evaluate")
 PAYING_STAGES = ("baseline", "cluster", "generate", "validate", "control", "mine", "evaluate")
 OUTPUTS = (
     *(DATA / name for name in ("tasks", *PAYING_STAGES, "envrig.imports")),

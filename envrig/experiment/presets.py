@@ -30,10 +30,13 @@ def _as_in_the_paper(needs: str, temperature: float, *settings: str, departures:
             "extra_arms=[baseline_only]",
             f"agent.llm={{sampling: {{temperature: {temperature}}}}}",
             "designer.llm={sampling: {temperature: 0.7}}",
+            "designer.objective=signal",
             "designer.max_revisions=4",
             "miner.llm={sampling: {temperature: 0}}",
             "miner.max_skills=300",
+            "miner.test_rollouts=0",
             "retrieval.top_k=5",
+            "retrieval.whole_bank_tokens=0",
             *settings,
         ),
         header=f"""# The paper's settings, as its reference code has them. Its control is the arm baseline_only.
@@ -41,7 +44,7 @@ def _as_in_the_paper(needs: str, temperature: float, *settings: str, departures:
 # - Acceptance. Ours: by code, from the objective. Paper: by the model.
 # - Designer. Ours also diagnoses and clusters failures first, and may write Chains.
 # - Controls. Ours adds `original`, which gets as many tokens as the wrappers cost.
-# - Skills. Ours mines rejected wrappers too, merges duplicates, and retrieves by when a skill applies.
+# - Skills. Ours mines rejected wrappers too, keeps examples, curates, and retrieves by when a skill applies.
 # - Tasks. Ours picks training tasks by a hash, and scores with the same temperature and history.
 # - Prompts are our own, and embeddings come from a local model.
 {departures}

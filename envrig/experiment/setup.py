@@ -75,6 +75,11 @@ class Setup:
         return {role: ModelConfig.of(role, self._llm(role)) for role in roles}
 
     @cached_property
+    def has_user(self) -> bool:
+        with self.make_env() as env:
+            return env.has_user
+
+    @cached_property
     def links(self) -> list[Link]:
         """The training tasks of the other environments, less any that is held out in this one."""
         links = []
@@ -98,6 +103,13 @@ class Setup:
         """The experiment's tasks. This also finds every mistake in the params that can be found without spending."""
         _ = self.budget, self.links, self.start_banks, [role.version for role in self.roles.values()]
         objective_from(self.params.designer)
+        for name in (name for name, arm in self.params.arms.items() if arm.learner == "gepa"):
+            require_extra("gepa", f"the arm {name}")
+            if self.params.agent.kind == "offline" or not self.role("miner", name).model:
+                raise EnvrigError(
+                    f"the arm {name} has the miner's model write a prompt, which the offline agent cannot read. "
+                    "Set miner.kind to llm, and agent.kind to llm or to an agent of your own."
+                )
         overlap = self.params.workers, self.params.agent.concurrency, self.params.llm.concurrency if self.models else 1
         with self.make_env() as env:
             if env.one_at_a_time and max(overlap) > 1:

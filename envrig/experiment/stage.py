@@ -21,6 +21,7 @@ from envrig.experiment.setup import Setup
 from envrig.method.context import RoundContext, Stored
 from envrig.method.roles import ROLES
 from envrig.method.rows import CallRow, EpisodeRow, Round, SampleRow, TaskRow
+from envrig.models.model import BRIDGE_ROLES
 from envrig.params import Params
 from envrig.params.file import load_params
 from envrig.runner.inputs import edited_in_mid_run, journal_keys
@@ -104,12 +105,12 @@ class StageRun(Setup):
     @property
     def recorded_params(self) -> dict[str, Any]:
         """Without secrets, and without what cannot change a result or lies in the roles' contexts."""
-        unused = {"user", "judge"}.difference(self.env_models)
+        unused = set(BRIDGE_ROLES).difference(self.env_models)
         left_out = {"workers", "budget", "gate", "executor", "dask", "ignore_files", *unused}
         recorded = self.params.model_dump(mode="json", exclude=left_out)
         recorded |= self.params.model_dump(mode="json", include={"extra_arms"}, exclude_unset=True)
         arms = [each for each in recorded["extra_arms"] if isinstance(each, dict)]
-        sections = [each[name] for each in (recorded, *arms) for name in (*ROLES, "user", "judge") if each.get(name)]
+        sections = [each[name] for each in (recorded, *arms) for name in (*ROLES, *BRIDGE_ROLES) if each.get(name)]
         for section in (recorded, *sections):
             if "llm" in section:
                 section["llm"] = {key: value for key, value in section["llm"].items() if key not in _TRANSPORT}

@@ -1,23 +1,25 @@
 """What a stage works with in one seed and round, and the files in which it hands its rows on."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, ClassVar, Protocol, TypeVar
 
 from envrig.core import Environment, Skill, Task
 from envrig.method.embedding import Embed
 from envrig.method.protocols import Link
-from envrig.method.retrieval import bank_of, skills_by_task
+from envrig.method.retrieval import ConversationBank, bank_of, fits_whole, skills_by_task
 from envrig.method.roles import Role, RoleName
 from envrig.method.rollouts import ArmAgent, RolloutConfig
-from envrig.method.rows import CallRow, EpisodeRow, Round, SkillRow
+from envrig.method.rows import CallRow, EpisodeRow, Round, SkillRow, WrapperRow
 from envrig.method.steps import StepRow, step_rows
 from envrig.params import RESHAPED, Params
 from envrig.runner.runner import Runner
 from envrig.utils.errors import EnvrigError
 from envrig.utils.identity import digest
-from envrig.utils.parquet import read_rows, write_rows
+from envrig.utils.parquet import read_rows, scan, write_rows
+
+_MINED_STAGES = "baseline", "validate", "control"
 
 
 class Stored(Protocol):
@@ -39,9 +41,17 @@ class Components(Protocol):
     @property
     def embed(self) -> Embed: ...
     @property
+    def has_user(self) -> bool: ...
+    @property
     def links(self) -> list[Link]: ...
     @property
     def start_banks(self) -> Mapping[int, Mapping[str, Skill]]: ...
+
+
+def conversation_bank(components: Components, bank: Mapping[str, Skill]) -> ConversationBank | None:
+    retrieval = components.params.retrieval
+    is_needed = not fits_whole(bank.values(), retrieval) and components.has_user
+    return ConversationBank(bank, retrieval.top_k) if is_needed else None
 
 
 @dataclass
@@ -90,10 +100,48 @@ class RoundContext:
 
     def agent(self, arm: str, tasks: Sequence[Task]) -> ArmAgent:
         """The arm's agent as it enters this round."""
-        skills = skills_by_task(self.bank_before(arm), tasks, self.components.embed, self.params.retrieval)
+        return self.agent_with(self.bank_before(arm), arm, tasks)
+
+    def agent_with(self, bank: Sequence[SkillRow], arm: str, tasks: Sequence[Task]) -> ArmAgent:
         return ArmAgent(
-            self.components.rollout_config(), self.at, arm, skills, {task.id: digest(task) for task in tasks}
+            self.components.rollout_config(arm),
+            self.at,
+            arm,
+            skills_by_task(bank, tasks, self.components.embed, self.params.retrieval),
+            {task.id: digest(task) for task in tasks},
+            conversation_bank(self.components, {row.skill_id: row.skill for row in bank}),
         )
+
+    def source_tasks(self) -> dict[str, str]:
+        """The task of each episode that can have been mined so far, by its id."""
+        rounds = (Round(self.at.seed, number) for number in range(1, self.at.number + 1))
+        files = (self.folder_of(stage, at) / f"{EpisodeRow.FILE}.parquet" for at in rounds for stage in _MINED_STAGES)
+        return dict(row for file in files for row in scan(file).select("episode_id", "task_id").collect().rows())
+
+    def minable(self, arm: str, at: Round, decisions: Mapping[str, str]) -> list[EpisodeRow]:
+        """What the arm has played of its training tasks in a round, before it mined them."""
+        played = [row for stage in _MINED_STAGES for row in self.read(stage, EpisodeRow, at)]
+        own, wrappers = [row for row in played if row.arm in (None, arm)], self.read("validate", WrapperRow, at)
+        return minable(own, wrappers, decisions, self.params.review == "required")
+
+
+def minable(
+    episodes: Sequence[EpisodeRow], wrappers: Sequence[WrapperRow], decisions: Mapping[str, str], review_required: bool
+) -> list[EpisodeRow]:
+    """All but the episodes of wrappers that code refused, that a person rejected, or that lack a required approval.
+
+    Each is told the weakness that its wrapper drilled.
+    """
+    by_default = "rejected" if review_required else "approved"
+    barred = {
+        w.wrapper_id for w in wrappers if w.status == "refused" or decisions.get(w.wrapper_id, by_default) != "approved"
+    }
+    drilled: dict[str | None, str] = {each.wrapper_id: each.weakness for each in wrappers if each.weakness}
+    return [
+        replace(row, record=replace(row.record, weakness=drilled[row.wrapper_id])) if row.wrapper_id in drilled else row
+        for row in episodes
+        if row.wrapper_id not in barred
+    ]
 
 
 def require_some_action(context: RoundContext, agent: Role, rows: Sequence[EpisodeRow]) -> None:

@@ -1,10 +1,11 @@
 """Score every arm on the same unwrapped tasks, with the same seeds."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
-from envrig.core import Skill, Task
+from envrig.core import Task
 from envrig.method.context import RoundContext, require_some_action
-from envrig.method.retrieval import random_skills_by_task, skills_by_task
+from envrig.method.retrieval import random_skills_by_task
 from envrig.method.rollouts import ArmAgent, require_some_graded
 from envrig.method.rows import EpisodeRow
 from envrig.params import Arm
@@ -14,10 +15,7 @@ from envrig.runner.runner import Runner
 def run_evaluate(context: RoundContext, tasks: Sequence[Task]) -> None:
     # Without skills, a later round would play the very same episodes.
     arms = [arm for arm in context.params.arms.values() if arm.bank or context.at.number == 1]
-    agents = [
-        ArmAgent(context.components.rollout_config(arm.name), context.at, arm.name, _skills_of(arm, context, tasks))
-        for arm in arms
-    ]
+    agents = [_agent_of(arm, context, tasks) for arm in arms]
     context.write_episodes(rows := evaluate_arms(context.runner, agents, tasks))
     context.charge(None)
     for role in {each.config.agent.key: each.config.agent for each in agents}.values():
@@ -31,8 +29,9 @@ def evaluate_arms(runner: Runner, agents: Sequence[ArmAgent], tasks: Sequence[Ta
     return rows
 
 
-def _skills_of(arm: Arm, context: RoundContext, tasks: Sequence[Task]) -> dict[str, dict[str, Skill]]:
-    bank, retrieval = context.bank(arm.bank) if arm.bank else [], context.params.retrieval
+def _agent_of(arm: Arm, context: RoundContext, tasks: Sequence[Task]) -> ArmAgent:
+    bank = context.bank(arm.bank) if arm.bank else []
     if arm.retrieval == "random":
-        return random_skills_by_task(bank, tasks, retrieval.top_k, context.at.seed)
-    return skills_by_task(bank, tasks, context.components.embed, retrieval)
+        drawn = random_skills_by_task(bank, tasks, context.params.retrieval.top_k, context.at.seed)
+        return replace(context.agent_with([], arm.name, tasks), skills=drawn)
+    return context.agent_with(bank, arm.name, tasks)

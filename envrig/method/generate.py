@@ -1,5 +1,6 @@
 """Brief the designer on each task that the objective wants changed, and collect its wrappers."""
 
+import inspect
 import logging
 from collections import Counter
 from collections.abc import Sequence
@@ -9,7 +10,7 @@ from typing import ClassVar
 
 from pydantic import TypeAdapter
 
-from envrig.core import Contract, Environment, Task, Wrapper
+from envrig.core import Contract, Environment, Task, WrappedEnvironment, Wrapper
 from envrig.method.context import RoundContext
 from envrig.method.designer.job import DesignerJob
 from envrig.method.objectives.base import Objective, objective_from
@@ -67,7 +68,8 @@ class ProposeJob(DesignerJob[list[WrapperRow]]):
     def run(self, env: Environment) -> list[WrapperRow]:
         env.reset(self.brief.task.id)
         tools, state = masked((env.tools(), env.state()))
-        proposed = self.designer.build().propose(replace(self.brief, tools=tools, state=state), self.designer.ask)
+        brief = replace(self.brief, tools=tools, state=state, state_meaning=_meaning_of_state(env))
+        proposed = self.designer.build().propose(brief, self.designer.ask)
         ladder = proposed if isinstance(proposed, list | tuple) else [] if proposed is None else [proposed]
         if not all(isinstance(each, Wrapper) for each in ladder):
             raise EnvrigError(f"propose() must return a Wrapper, a list of them or None, not {proposed!r:.80}")
@@ -95,6 +97,11 @@ class ProposeJob(DesignerJob[list[WrapperRow]]):
             f"the proposal for {self.brief.task.id} broke {self.TRIES} times. "
             f"Finished work is kept; fix the cause and run again. The last time: {reason}"
         )
+
+
+def _meaning_of_state(env: Environment) -> str:
+    bridge = env.unwrapped if isinstance(env, WrappedEnvironment) else env
+    return inspect.cleandoc(bridge.state.__doc__ or "") if type(bridge).state is not Environment.state else ""
 
 
 def run_generate(context: RoundContext) -> None:
@@ -159,6 +166,8 @@ def first_proposals(
             continue
         cluster_id = votes[task.id].most_common(1)[0][0] if task.id in votes else None
         cluster = described[cluster_id] if cluster_id else None
+        ranks = {each.episode_id: each.rank for each in failures if each.cluster_id == cluster_id}
+        typical = min((each for each in played[task.id] if each.id in ranks), key=lambda e: ranks[e.id], default=None)
         if lead := lead_of.get(task.id):
             cluster_id, cluster = lead.cluster_id, lead.with_imported_first(described[lead.cluster_id], cluster)
         others = _most_alike_first(task, tasks)
@@ -176,6 +185,7 @@ def first_proposals(
             contrast=next((each for other in others for each in played[other.id] if each.won == wanted), None),
             chainable=[*won[:_CHAINABLE], *foreign[:_CHAINABLE]],
             max_steps=max_steps,
+            failure=typical,
         )
         proposals.append(ProposeJob(designer, at, cluster_id, brief, arm))
     return proposals

@@ -64,9 +64,11 @@ class Brief:
         wants_ladder: The objective makes good use of several variants, listed from the easiest to the hardest.
         revision: 0 for the first proposal.
         attempts: The wrappers that were turned down so far.
+        failure: The loss of this task that is most typical of its cluster.
         contrast: An episode of a similar training task: a loss if this one is to be harder, and else a win.
         tools: What the agent can call.
         state: What the bridge publishes at the start.
+        state_meaning: What its fields mean: the docstring of the bridge's `state`.
     """
 
     task: Task
@@ -83,6 +85,8 @@ class Brief:
     max_steps: int = 0
     tools: Sequence[Tool] = ()
     state: dict[str, Any] = field(default_factory=dict)
+    state_meaning: str = ""
+    failure: Episode | None = None
 
 
 class Designer(Protocol):
@@ -106,6 +110,9 @@ class Miner(Protocol[Notes]):
 
     In a later round it studies that round's episodes, and its skills join the bank. A miner with the attribute
     `refits = True` studies those of all rounds instead, and its skills replace the bank.
+
+    It may also define `curate(bank, new, flaw_in)`, which returns the next bank. `flaw_in(skill)` is the reason
+    why a skill would be dropped as it stands, or empty.
     """
 
     def study(self, task: Task, episodes: Sequence[Episode], replayer: Replayer, ask: Generate) -> Notes:

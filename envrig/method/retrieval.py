@@ -1,7 +1,10 @@
-"""Pick the skills for a goal."""
+"""Pick the skills for a goal, and for what a user says."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
 
 import numpy as np
 
@@ -10,6 +13,7 @@ from envrig.method.embedding import Embed, Vectors
 from envrig.method.rows import Round, SkillRow
 from envrig.params import RetrievalParams
 from envrig.utils.identity import digest
+from envrig.utils.sizes import tokens_in
 
 _MMR_RELEVANCE = 0.5
 
@@ -23,11 +27,17 @@ def bank_of(
     return [SkillRow(key, seed, number, arm, skills[key], vector) for key, vector in zip(skills, vectors, strict=True)]
 
 
+def fits_whole(bank: Iterable[Skill], params: RetrievalParams) -> bool:
+    return sum(tokens_in(skill.title + skill.when + skill.content) for skill in bank) <= params.whole_bank_tokens
+
+
 def skills_by_task(
     bank: Sequence[SkillRow], tasks: Sequence[Task], embed: Embed, params: RetrievalParams
 ) -> dict[str, dict[str, Skill]]:
     if not (bank and tasks):
         return {}
+    if fits_whole((row.skill for row in bank), params):
+        params = params.model_copy(update={"top_k": len(bank), "method": "cosine"})
     found = retrieve(bank, embed([task.goal for task in tasks]), params)
     return {task.id: skills for task, skills in zip(tasks, found, strict=True)}
 
@@ -66,6 +76,8 @@ def retrieve(bank: Sequence[SkillRow], goals: Vectors, params: RetrievalParams) 
 
 def _pick(vectors: Vectors, relevance: Vectors, count: int, weight: float) -> list[int]:
     """Maximal marginal relevance, which at a weight of 1 is plain cosine."""
+    if weight == 1:
+        return [int(at) for at in np.argsort(-relevance, kind="stable")[:count]]
     picked: list[int] = []
     for _ in range(min(count, len(vectors))):
         overlap = (vectors @ vectors[picked].T).max(axis=1).round(4) if picked else 0
@@ -73,3 +85,28 @@ def _pick(vectors: Vectors, relevance: Vectors, count: int, weight: float) -> li
         scores[picked] = -np.inf
         picked.append(int(scores.argmax()))
     return picked
+
+
+@dataclass(frozen=True)
+class ConversationBank:
+    """A bank that is too large to give whole, where the goal says little and the user says the rest.
+
+    It goes by spelling, with TF-IDF, since every worker would otherwise have to load the embedding model.
+    """
+
+    skills: Mapping[str, Skill]
+    top_k: int
+
+    def nearest(self, said: str) -> list[str]:
+        """The ids of at most `top_k` skills."""
+        vectorizer, vectors = _indexed(tuple(f"{each.title} {each.when}" for each in self.skills.values()))
+        relevance, ids = (vectors @ vectorizer.transform([said]).T).toarray().ravel().round(4), list(self.skills)
+        return [ids[at] for at in np.argsort(-relevance, kind="stable")[: self.top_k] if relevance[at] > 0]
+
+
+@lru_cache(maxsize=8)
+def _indexed(texts: tuple[str, ...]) -> tuple[Any, Any]:
+    from sklearn.feature_extraction.text import TfidfVectorizer
+
+    vectorizer = TfidfVectorizer(analyzer="char_wb", ngram_range=(3, 5), sublinear_tf=True)
+    return vectorizer, vectorizer.fit_transform(texts)

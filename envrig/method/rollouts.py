@@ -8,6 +8,7 @@ from pydantic import TypeAdapter
 
 from envrig.core import Chain, Environment, Episode, Layer, Skill, Task, play, wrap
 from envrig.core.records import masked_episode
+from envrig.method.retrieval import ConversationBank
 from envrig.method.roles import Role
 from envrig.method.rows import EpisodeRow, Round, episode_row
 from envrig.runner.inputs import edited_in_mid_run
@@ -34,6 +35,8 @@ class RolloutConfig:
 
 @dataclass(frozen=True)
 class Rollout(CachedJob[EpisodeRow]):
+    """`variant` tells apart an arm's rollouts that share a seed, so that other skills can be compared on it."""
+
     LABEL = "rollouts"
 
     config: RolloutConfig
@@ -45,10 +48,12 @@ class Rollout(CachedJob[EpisodeRow]):
     wrapper_id: str | None = None
     layers: Sequence[Layer] = ()
     skills: dict[str, Skill] = field(default_factory=dict)
+    bank: ConversationBank | None = None
+    variant: str = ""
 
     @property
     def id(self) -> str:
-        return digest(self._place_in(self.round.number), self.arm)
+        return digest(self._place_in(self.round.number), self.arm, *[self.variant] * bool(self.variant))
 
     @property
     def _draw(self) -> tuple[object, ...]:
@@ -61,6 +66,8 @@ class Rollout(CachedJob[EpisodeRow]):
     @property
     def journal_key(self) -> str:
         skills = [skill.fingerprint for skill in self.skills.values()]
+        if self.bank:
+            skills.append(digest(self.bank.top_k, {key: each.fingerprint for key, each in self.bank.skills.items()}))
         limits = self.config.max_steps, self.config.max_seconds
         version = self.config.version_under(self.layers)
         return digest("episode", self.id, self.task.goal, self.task.version, limits, version, skills)
@@ -69,6 +76,14 @@ class Rollout(CachedJob[EpisodeRow]):
         if env.task(self.task.id).version not in ("", self.task.version):
             raise edited_in_mid_run(f"the data of {self.task.id}")
         self.config.agent.load()  # imports are not the agent's time
+        recalled: list[str] = []
+
+        def recall(said: str) -> list[Skill]:
+            assert self.bank
+            new = [key for key in self.bank.nearest(said) if key not in self.skills and key not in recalled]
+            recalled.extend(new)
+            return [self.bank.skills[key] for key in new]
+
         episode = play(
             self.config.agent,
             wrap(env, *self.layers),
@@ -77,8 +92,9 @@ class Rollout(CachedJob[EpisodeRow]):
             max_seconds=self.config.max_seconds,
             skills=list(self.skills.values()),
             seed=seed_from(self._draw),
+            recall=recall if self.bank else None,
         )
-        return self._row(replace(masked_episode(episode), id=self.id))
+        return self._row(replace(masked_episode(episode), id=self.id, recalled=tuple(recalled)))
 
     @property
     def is_unmetered(self) -> bool:
@@ -116,7 +132,7 @@ class Rollout(CachedJob[EpisodeRow]):
             split=self.task.split,
             wrapper_id=self.wrapper_id,
             retry=not (episode.graded or episode.layer_fault),
-            skill_ids=list(self.skills),
+            skill_ids=[*self.skills, *episode.recalled],
             key=self.journal_key,
         )
 
@@ -130,6 +146,7 @@ class ArmAgent:
     arm: str | None = None
     skills: Mapping[str, dict[str, Skill]] = field(default_factory=dict)
     task_versions: Mapping[str, str] = field(default_factory=dict)  # of the tasks that Chains may name
+    bank: ConversationBank | None = None
 
     def config_under(self, layers: Sequence[Layer]) -> RolloutConfig:
         """Its version covers the tasks that these layers chain from the same environment."""
@@ -137,7 +154,8 @@ class ArmAgent:
         return replace(self.config, others={**self.config.others, "": digest(chained)})
 
     def rollout(self, stage: str, task: Task, index: int = 0) -> Rollout:
-        return Rollout(self.config, stage, self.round, task, index, self.arm, skills=self.skills.get(task.id, {}))
+        skills = self.skills.get(task.id, {})
+        return Rollout(self.config, stage, self.round, task, index, self.arm, skills=skills, bank=self.bank)
 
 
 def graded_by_task(rows: Iterable[EpisodeRow]) -> defaultdict[str, list[Episode]]:

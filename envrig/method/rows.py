@@ -7,10 +7,12 @@ from typing import Any, ClassVar, Literal, Self
 from envrig.core import Ending, Episode, Layer, Outcome, Skill, Task, Wrapper
 from envrig.core.calls import Call
 from envrig.method.protocols import Diagnosis, Direction, Ruling
+from envrig.utils.identity import digest
 from envrig.utils.masking import masked
 
 TaskRole = Literal["training", "dev", "held-out", "generated"]
 Status = Literal["untried", "accepted", "rejected", "refused", "imported", "flagged"]
+Origin = Literal["designer", "cluster", "search"]
 
 
 @dataclass(frozen=True)
@@ -88,6 +90,7 @@ class EpisodeRow:
     goal: str = ""
     source: str | None = None
     instructions: str | None = None
+    feedback: str | None = None
 
 
 def episode_row(episode: Episode, stage: str, **place: Any) -> EpisodeRow:
@@ -113,6 +116,7 @@ def episode_row(episode: Episode, stage: str, **place: Any) -> EpisodeRow:
         record=episode,
         goal=episode.goal,
         instructions=episode.instructions or None,
+        feedback=verdict.feedback or None if verdict else None,
         **columns,
     )
 
@@ -187,6 +191,7 @@ class WrapperRow:
     rollouts: int = 0
     successes: int = 0
     retry: bool = False  # the environment broke in its free checks
+    origin: Origin = "designer"
 
     @property
     def wrapper(self) -> Wrapper:
@@ -230,3 +235,23 @@ class MiningRow:
     rollouts: int
     replays: int
     faults: int = 0
+
+
+@dataclass(frozen=True)
+class DroppedSkillRow:
+    FILE: ClassVar = "dropped_skills"
+
+    skill_id: str
+    reason: str
+    seed: int
+    round: int
+    arm: str
+    kind: str
+    title: str
+    when_to_use: str
+    content: str
+
+    @classmethod
+    def of(cls, at: Round, arm: str, skill: Skill, reason: str) -> Self:
+        text = skill.kind, skill.title, skill.when, skill.content
+        return cls(digest(at, arm, skill.fingerprint), reason, at.seed, at.number, arm, *text)

@@ -75,6 +75,11 @@ def sign_test(better: int, worse: int) -> float:
     return float(binomtest(better, better + worse).pvalue) if better + worse else 1.0
 
 
+def chance_of_lead(ahead: int, behind: int) -> float:
+    """The sign test for one side."""
+    return sum(math.comb(ahead + behind, count) for count in range(behind + 1)) / (1 << (ahead + behind))
+
+
 def discoveries(splits: Sequence[tuple[int, int]], false_share: float) -> list[bool]:
     """Which of many sign tests stand, after Benjamini and Hochberg."""
     from scipy.stats import false_discovery_control

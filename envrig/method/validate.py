@@ -1,30 +1,35 @@
-"""Put each task's wrappers before the objective, and have the designer revise them until one is accepted."""
+"""Put each task's wrappers before the objective, and go on with revisions or the search until one is accepted."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Iterator, Mapping, Sequence
 
+from envrig.core import Episode
 from envrig.method.context import RoundContext
 from envrig.method.generate import ProposeJob, proposals_of
 from envrig.method.objectives.base import Objective, objective_from
-from envrig.method.objectives.trial import Candidate, TrainingIds, Trial
-from envrig.method.protocols import Attempt, Link
-from envrig.method.rollouts import ArmAgent
-from envrig.method.rows import EpisodeRow, WrapperRow
+from envrig.method.objectives.trial import TrainingIds, Trial
+from envrig.method.protocols import Link
+from envrig.method.rollouts import ArmAgent, graded_by_task
+from envrig.method.rows import EpisodeRow, Round, WrapperRow
+from envrig.method.search.search import Search
+from envrig.method.trials import TaskTrials
 from envrig.runner.jobs import Plan
 from envrig.runner.runner import Runner
 
 _FIRST_WAVE = 4
 
 
-def run_validate(context: RoundContext) -> None:
+def run_validate(context: RoundContext, decisions: Mapping[str, str]) -> None:
+    """`decisions` are those of the reviews, by wrapper: no search goes on from an episode that may not be mined."""
     objective, revisions = objective_from(context.params.designer), context.params.designer.max_revisions
-    training_ids = {(link.env, link.task.id) for link in (*map(Link, context.tasks), *context.components.links)}
+    ids = {(link.env, link.task.id) for link in (*map(Link, context.tasks), *context.components.links)}
+    before = [Round(context.at.seed, number) for number in range(1, context.at.number)] if objective.searches else []
     wrappers, episodes = [], []
     for arm in context.params.wrapping_arms:
         first = [row for row in context.read("generate", WrapperRow) if row.arm == arm]
         agent, proposals = context.agent(arm, context.tasks), proposals_of(context, arm)
-        judged, played = validate_wrappers(context.runner, agent, objective, revisions, proposals, first, training_ids)
+        earlier = graded_by_task(row for at in before for row in context.minable(arm, at, decisions))
+        judged, played = validate_wrappers(context.runner, agent, objective, revisions, proposals, first, ids, earlier)
         context.charge(arm)
         wrappers += judged
         episodes += played
@@ -40,44 +45,40 @@ def validate_wrappers(
     proposals: Sequence[ProposeJob],
     first_wrappers: Sequence[WrapperRow],
     training_ids: TrainingIds,
+    earlier: Mapping[str, Sequence[Episode]] | None = None,
 ) -> tuple[list[WrapperRow], list[EpisodeRow]]:
     """Every wrapper that was proposed, with its status and reason, and every rollout."""
     trials_of: defaultdict[str | None, list[Trial]] = defaultdict(list)
+    finished: list[TaskTrials] = []
 
-    def refine(proposal: ProposeJob, precedents: Sequence[Trial]) -> Plan[list[Trial]]:
+    def begin(proposal: ProposeJob) -> TaskTrials:
         ladder = sorted((r for r in first_wrappers if r.task_id == proposal.brief.task.id), key=lambda row: row.rung)
-        trials = []
-        while ladder:
-            brief = proposal.brief
-            trial = Trial(agent, "validate", brief, list(map(Candidate, ladder)), training_ids, precedents)
-            trials.append(trial)
-            yield from objective.judge(trial)
-            if trial.is_settled or trial.has_outage or brief.revision >= max_revisions:
-                break
-            revised = replace(brief, revision=brief.revision + 1, attempts=[*brief.attempts, *_attempts(trial)])
-            [ladder] = yield [proposal := replace(proposal, brief=revised)]
-        return trials
+        return TaskTrials(agent, proposal, ladder, max_revisions, training_ids, list(trials_of[proposal.cluster_id]))
 
-    for wave in _waves(proposals) if objective.wants_ladders else [proposals]:
-        finished = runner.drive([refine(each, list(trials_of[each.cluster_id])) for each in wave])
-        for proposal, trials in zip(wave, finished, strict=True):
-            trials_of[proposal.cluster_id] += trials
-    candidates = [candidate for trials in trials_of.values() for trial in trials for candidate in trial.candidates]
+    def plan(task: TaskTrials) -> Plan[None]:
+        if objective.searches:
+            return Search(task, objective, (earlier or {}).get(task.proposal.brief.task.id, ())).run()
+        return _revise_until_accepted(task, objective)
+
+    for wave in _waves(proposals) if objective.wants_ladders or objective.searches else [proposals]:
+        tasks = list(map(begin, wave))
+        runner.drive(list(map(plan, tasks)))
+        finished += tasks
+        for task in tasks:
+            trials_of[task.proposal.cluster_id] += task.trials
+    candidates = [candidate for task in finished for candidate in task.candidates]
+    rows = [each.final_row() for each in candidates if each.row] + [row for task in finished for row in task.unused()]
     return (
-        sorted(
-            (candidate.final_row() for candidate in candidates if candidate.row),
-            key=lambda row: (row.task_id, row.attempt, row.rung),
-        ),
+        sorted(rows, key=lambda row: (row.task_id, row.attempt, row.rung)),
         sorted((row for candidate in candidates for row in candidate.played), key=lambda row: row.episode_id),
     )
 
 
-def _attempts(trial: Trial) -> Iterator[Attempt]:
-    for candidate in trial.candidates:
-        if candidate.row and candidate.ruling:
-            yield Attempt(
-                candidate.row.wrapper, [each.record for each in candidate.played], candidate.ruling, candidate.reason
-            )
+def _revise_until_accepted(task: TaskTrials, objective: Objective) -> Plan[None]:
+    while not task.has_outage and (trial := (yield from task.next_designed())):
+        yield from objective.judge(trial)
+        if trial.is_settled:
+            return
 
 
 def _waves(proposals: Sequence[ProposeJob]) -> Iterator[list[ProposeJob]]:

@@ -6,10 +6,10 @@ from typing import TypeVar
 
 from envrig.core.calls import Reply, size_of
 from envrig.models import checks
-from envrig.models.model import Message, Model
+from envrig.models.model import Message, Model, ModelConfig
 from envrig.models.templates import render, variables_of
 from envrig.utils.errors import ModelError, PromptRejectedError
-from envrig.utils.sizes import CHARACTERS_PER_TOKEN, clip
+from envrig.utils.sizes import CHARACTERS_PER_TOKEN, clip, fitted
 
 Answer = TypeVar("Answer")
 
@@ -19,6 +19,11 @@ _MIN_CHARS = 1_000
 
 class FormatError(ValueError):
     """A reply that does not follow the format. The message tells the model what to fix."""
+
+
+def characters_for(config: ModelConfig) -> int:
+    """The most that a prompt may have. A quarter of the context is for the reply."""
+    return config.context_tokens * CHARACTERS_PER_TOKEN * 3 // 4
 
 
 class Chat:
@@ -31,7 +36,7 @@ class Chat:
 
     def __init__(self, model: Model, seed: object) -> None:
         self._model = model._numbered(seed)
-        self.max_chars = model.config.context_tokens * CHARACTERS_PER_TOKEN * 3 // 4  # a quarter is for the reply
+        self.max_chars = characters_for(model.config)
         self.native_tools, self.tool_format = model.supports_tools(), model.config.tool_format
         self._takes_images: bool | None = None
 
@@ -70,14 +75,15 @@ class Chat:
 
         Args:
             system: The instructions, which are the same for every task.
-            question: Builds the question within a number of characters.
+            question: Builds the question, with each of its parts cut to a number of characters.
             read: Parses a reply, or raises FormatError.
         """
         correction: list[Message] = []
 
         def messages() -> list[Message]:
             left = max(self.max_chars - len(system) - len(str(correction)), self.max_chars // 8)
-            return [{"role": "system", "content": system}, {"role": "user", "content": question(left)}, *correction]
+            asked = fitted(question, left)
+            return [{"role": "system", "content": system}, {"role": "user", "content": asked}, *correction]
 
         for _ in range(2):
             # A call that fails stops the run: going on without its answer would let an outage change the result.

@@ -24,6 +24,8 @@ class Arm(Section):
     """What it mines: the `baseline` alone, or with rollouts of `original`, `generated` or `wrapped` tasks."""
     diagnosed: bool = True
     """Whether the designer of its wrappers sees the clusters."""
+    learner: Literal["miner", "gepa"] = "miner"
+    """`gepa` evolves one skill with the miner's model, on rollouts of its own. It needs the extra `gepa`."""
     miner: MinerParams | None = None
     """The keys of `miner` that differ for this arm."""
     skills_from: str | None = None
@@ -39,6 +41,8 @@ class Arm(Section):
             raise ValueError(f"{self.name} mines its own bank, so it takes no agent or skills_from. Drop episodes")
         if self.miner and not self.mines:
             raise ValueError(f"{self.name} has a miner, so say what that reads, such as episodes: wrapped")
+        if self.learner == "gepa" and self.episodes not in ("baseline", "wrapped"):
+            raise ValueError(f"GEPA plays for itself, so {self.name} needs episodes: baseline, or episodes: wrapped")
         if not self.diagnosed and self.episodes != "wrapped":
             raise ValueError(f"diagnosed would have no effect on {self.name}, whose episodes are not wrapped")
         if self.retrieval == "random" and not self.bank:
@@ -72,6 +76,10 @@ BUILT_IN = {
             skills_from=RESHAPED,
             retrieval="random",
             description="has the reshaped skills, but is given random ones and not the nearest",
+        ),
+        Arm(name="gepa", episodes="baseline", learner="gepa", description="has GEPA's prompt, from unwrapped tasks"),
+        Arm(
+            name="gepa_wrapped", episodes="wrapped", learner="gepa", description="has GEPA's prompt, from wrapped tasks"
         ),
         Arm(
             name=CONTROL,

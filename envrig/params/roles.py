@@ -144,10 +144,12 @@ class AgentParams(RoleParams):
 
 
 class DesignerParams(RoleParams):
-    objective: str = "signal"
-    """What makes a wrapper worth keeping: `signal`, `band` or `weakness`."""
+    objective: str = "curriculum"
+    """What makes a wrapper worth keeping: `curriculum`, `signal`, `band` or `weakness`."""
+    search_rollouts: Count = 12
+    """The most that `curriculum` spends on one task in a round."""
     rollouts: Annotated[Count, Field(ge=2)] = 5
-    """Per wrapper, where the objective is not `band`."""
+    """Per wrapper, for `signal`, `weakness` and `envrig try`."""
     max_revisions: CountOrZero = 5
     """How often a task's wrapper may be sent back."""
     band: tuple[Share, Share] = (0.3, 0.7)
@@ -173,3 +175,5 @@ class MinerParams(RoleParams):
     """Per arm."""
     max_replays: Count = 300
     """Per arm and task, to cut a win down to what it needed."""
+    test_rollouts: CountOrZero = 4
+    """Per arm and training task, to test the new skills. None are spent where agent and miner are both `offline`."""

@@ -90,7 +90,9 @@ class RetrievalParams(Section):
     method: Literal["cosine", "mmr"] = "cosine"
     """`cosine` takes the nearest skills, and `mmr` more varied ones."""
     top_k: Count = 8
-    """Skills of each kind, per task."""
+    """Skills of each kind, per task, from a bank that is not given whole."""
+    whole_bank_tokens: CountOrZero = 4000
+    """A bank of up to this size is given whole."""
 
 
 class EmbeddingParams(Section):
@@ -136,10 +138,12 @@ class Params(Section):
     """Each one repeats the whole experiment, on its own training tasks."""
     rounds: Annotated[Count, Field(le=1000)] = 1
     """Each further one designs against what the agent still fails with its skills."""
+    stop_early: bool = True
+    """Whether to stop after a later round in which `reshaped` won no new task, and no more of its baseline."""
     start_banks: dict[Annotated[int, Field(ge=2)], str] = {}
     """By round, a folder of skills that `reshaped` starts from in place of its last bank."""
     extra_arms: list[str | Arm] = []
-    """Any of `baseline_only`, `generated`, `undiagnosed` and `random_recall`, or arms of your own."""
+    """Any of `baseline_only`, `generated`, `undiagnosed`, `random_recall`, `gepa`, `gepa_wrapped`, or your own."""
     ignore_files: list[str] = []
     """Patterns of local files that your code reads, but whose edits change no result."""
     budget: BudgetParams = BudgetParams()
@@ -194,6 +198,16 @@ class Params(Section):
         """The shared settings, under the role's and then the arm's."""
         llm = self.llm.with_overrides(getattr(self, name).llm)
         return llm.with_overrides(self.role_params(name, arm).llm) if arm else llm
+
+    def test_rollouts(self, arm: str) -> int:
+        """The offline miner has tested by replays what the offline agent would do with its skills."""
+        miner = self.role_params("miner", arm)
+        return 0 if self.agent.kind == miner.kind == "offline" else int(miner.test_rollouts)
+
+    @property
+    def mining_plays(self) -> bool:
+        """Whether the agent takes part in the stage `mine`."""
+        return any(self.test_rollouts(arm) or self.arms[arm].learner == "gepa" for arm in self.trained_arms)
 
     def without_roles(self, *kept: str) -> Self:
         """For work in which the other roles take no part, so that their code need not load."""

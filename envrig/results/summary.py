@@ -186,6 +186,16 @@ def caveats(store: DuckDBPyConnection) -> list[str]:
     lines += [_GENERATED_TASKS.format(arm.name) for arm in stored_arms(store).values() if arm.episodes == "generated"]
     if store.execute("SELECT 1 FROM runs WHERE len(json_keys(params, 'start_banks')) > 0").fetchall():
         lines.append("The control paid as much, but only reshaped started a round from a chosen bank.")
+    [(wanted, played)] = store.execute(
+        "SELECT any_value(params->>'rounds')::INT, (SELECT max(round) FROM mining) FROM runs"
+    ).fetchall()
+    if played and played < wanted:
+        lines.append(f"The run stopped after round {played} of {wanted}, which won no new task and no more rollouts.")
+    has_dropped = store.execute("FROM duckdb_tables() WHERE table_name = 'dropped_skills'").fetchall()
+    if has_dropped and (dropped := store.execute("SELECT count(*) FROM dropped_skills").fetchall()[0][0]):
+        lines.append(
+            f'{dropped} skills were merged or dropped. See: envrig sql "SELECT title, reason FROM dropped_skills"'
+        )
     if not skills:
         lines.append(
             "No skill was mined, so no arm had any. A miner needs wins on training tasks, and the offline miner needs "

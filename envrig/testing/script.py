@@ -22,6 +22,8 @@ def play_every_role(request: dict[str, Any]) -> str | dict[str, Any]:
     messages = request["messages"]
     rng = random.Random(f"{request.get('seed')} {len(messages)} {messages[-1]['content']}")
     instructions, habit = messages[0]["content"], rng.choice(_HABITS)
+    if len(messages) == 1 and "new instruction" in text_of(messages[0]):  # GEPA's reflection
+        return f"```\nChange course if the agent {habit}.\n```"
     if len(messages) == 1:
         return _tool_call(request["tools"][0]["function"]["name"], {}) if "tools" in request else "Ready."
     if "<label>" in instructions:
@@ -31,6 +33,8 @@ def play_every_role(request: dict[str, Any]) -> str | dict[str, Any]:
     if "<contract>" in instructions:
         code = _CONTRACT.format(step=1 + messages[1]["content"].count("turned down") + rng.randrange(2))
         return f"<weakness>{habit}</weakness><expected>It tries again.</expected><contract>\n{code}\n</contract>"
+    if "<merge>" in instructions:
+        return "<nothing/>"
     if "<lesson>" in instructions:
         lesson = f"<title>Notice it</title><when>The agent {habit}.</when><content>Change course.</content>"
         return f"<lesson>{lesson}</lesson>"

@@ -8,7 +8,7 @@ import textworld
 import envrig
 from envrig import Action, Observation, Task, Tool, Verdict
 
-WANTED = textworld.EnvInfos(admissible_commands=True, won=True, description=True, extras=["walkthrough"])
+WANTED = textworld.EnvInfos(admissible_commands=True, won=True, extras=["walkthrough"])
 GOAL = (  # the objective that TextWorld gives every cooking game
     "You are hungry! Let's cook a delicious meal. Check the cookbook in the kitchen for the recipe. "
     "Once done, enjoy your meal!"
@@ -30,16 +30,14 @@ class Cooking(envrig.Environment):
         if self.loaded != task_id:
             self.close()
             self.game, self.loaded = textworld.start(str(self.games[task_id]), WANTED), task_id
-        self.now = self.game.reset()
-        return Observation(self.now.description, self.now.admissible_commands)
+        self.game.reset()
+        return self._send("look")  # the opening text is mostly a banner
 
     def step(self, action: Action) -> Observation:
         # The interpreter also obeys "save" and "restart", so it gets listed commands alone.
         if action.command not in self.now.admissible_commands:
             return Observation("You cannot do that.", self.now.admissible_commands, error="not a listed command")
-        self.now, _, done = self.game.step(action.command)
-        text = re.sub(r"\n>.*", "", self.now.feedback, flags=re.DOTALL).strip()  # the prompt and the status line
-        return Observation(text, self.now.admissible_commands, done=done)
+        return self._send(action.command)
 
     def verdict(self) -> Verdict:
         return Verdict.of(self.now.won)
@@ -51,3 +49,8 @@ class Cooking(envrig.Environment):
         if self.game:
             self.game.close()
         self.game, self.loaded = None, None
+
+    def _send(self, command: str) -> Observation:
+        self.now, _, done = self.game.step(command)
+        text = re.sub(r"\n>.*", "", self.now.feedback, flags=re.DOTALL).strip()  # the prompt and the status line
+        return Observation(text, self.now.admissible_commands, done=done)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pydantic import TypeAdapter
 
 from envrig.core import Environment, Task
-from envrig.core.wrapped import BareTask
+from envrig.core.running_layers import BareTask
 from envrig.envs.checks.rules import CHECKS, NotApplicableError, play_solution, sample_walks
 from envrig.envs.checks.walks import WalkStep
 from envrig.runner.jobs import CachedJob, Job

@@ -10,8 +10,8 @@ from pydantic.dataclasses import dataclass
 
 from envrig.core import Action, Observation, Verdict
 from envrig.core.registry import resolve
+from envrig.core.running_layers import in_stage
 from envrig.core.toolbox import ToolEnvironment, ToolError, tool
-from envrig.core.wrapped import in_stage
 from envrig.envs.workspaces.local import OPT_IN
 from envrig.envs.workspaces.workspace import KILLED, MAX_OUTPUT_BYTES, CommandResult, Workspace, WorkspaceSpec
 from envrig.utils.errors import EnvrigError
@@ -68,6 +68,7 @@ class WorkspaceEnvironment(ToolEnvironment):
         return super().step(action)
 
     def state(self) -> dict[str, Any]:
+        """`commands`: how many have run. `last_command`, `last_exit_code`: of the latest. `submitted`: it is over."""
         return {**self._last, "submitted": self._submitted}
 
     def aftercare(self) -> Callable[[], None]:

@@ -99,7 +99,7 @@ def miners_skills(setup: LogSetup, episodes: Sequence[Episode]) -> list[SkillRow
     tasks = list({each.task_id: Task(each.task_id, each.goal) for each in episodes if not each.won}.values())
     with setup.at_work("miner") as runner:
         miner, params = setup.roles["miner"], setup.params.miner
-        skills, _ = mine_skills(runner, miner, params, setup.embed, Round(0), CONTROL, tasks, rows)
+        skills = mine_skills(runner, miner, params, setup.embed, Round(0), CONTROL, tasks, rows).bank
     return [SkillRow(digest("diagnosis", r.skill.fingerprint), None, None, None, r.skill, r.embedding) for r in skills]
 
 

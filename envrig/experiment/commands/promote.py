@@ -8,6 +8,7 @@ from envrig.experiment import layout
 from envrig.experiment.commands.banks import bank_folder, dev_tasks, paired_rollouts, retrieved
 from envrig.experiment.commands.withdraw import locked_promotions, withdraw_rejected
 from envrig.experiment.setup import Setup
+from envrig.method.context import conversation_bank
 from envrig.method.gate.gate import Evidence, Outcome, judge, too_few
 from envrig.method.gate.promotions import Decision, Promotions
 from envrig.results.banks import read_bank
@@ -47,7 +48,8 @@ def _judged(setup: Setup, current: Path | None, candidate: Path) -> tuple[Outcom
     if len(tasks) < params.min_tasks:
         return "undecided", too_few(len(tasks), params), None
     with paired_rollouts(setup, "gate") as playing:
-        pairs = playing.pairs(tasks, *(retrieved(setup, bank, tasks) for bank in banks))
+        before, after = (retrieved(setup, bank, tasks) for bank in banks)
+        pairs = playing.pairs(tasks, before, after, [conversation_bank(setup, bank) for bank in banks])
     return judge(pairs, measures, params)
 
 

@@ -77,8 +77,9 @@ def try_wrapper(setup: Setup, file: Path, rollouts: int | None) -> Tried:
 
 
 def _objective(params: DesignerParams, wrapper: Wrapper, rollouts: int | None) -> Objective:
-    """A wrapper that has a measure asks to be judged by it."""
+    """A wrapper that has a measure asks to be judged by it. One wrapper is no curriculum, and gets all its rollouts."""
     changes: dict[str, object] = {"rollouts": rollouts, "band_rollouts": rollouts} if rollouts else {}
+    changes |= {"objective": "signal"} if objective_from(params).searches else {}
     changes |= {"objective": "weakness", "weakness": wrapper.weakness, "measure": ""} if wrapper.measure else {}
     return objective_from(params.model_copy(update=changes))
 

@@ -54,7 +54,12 @@ class Desk(envrig.ToolEnvironment):
         return [Action("look_up", {"order": self.order}), Action("verify_customer"), *answers]
 
     def verdict(self) -> Verdict:  # grades the final state, and not what the agent says
-        return Verdict.of("verified" in self.ledger and self.ledger[-1] == self._due())
+        # Optional: the designer and the miner read the feedback of training tasks.
+        if "verified" not in self.ledger:
+            return Verdict.of(False, feedback="The customer was not verified.")
+        if self.ledger[-1] != self._due():
+            return Verdict.of(False, feedback="The ticket was not settled as the policy says for its facts.")
+        return Verdict.of(True)
 
     def solution(self) -> list[Action]:  # optional: it shows that each task can be won
         return [Action("verify_customer"), Action("settle", {"answer": self._due()})]

@@ -12,8 +12,9 @@ env:
 other_envs: {}         # for Chains across bridges, such as {puzzles: {bridge: toy24}}
 seeds: [0]             # each one repeats the whole experiment
 rounds: 1              # each further one designs against what the agent still fails with its skills
+stop_early: true       # after a later round that adds nothing
 start_banks: {}        # by round, a folder of skills that reshaped starts from in place of its last bank
-extra_arms: []         # any of: baseline_only, generated, undiagnosed, random_recall
+extra_arms: []         # any of: baseline_only, generated, undiagnosed, random_recall, gepa, gepa_wrapped
 ignore_files: []       # patterns of local files that your code reads, but whose edits change no result
 
 llm:                   # for the roles whose kind is llm
@@ -44,10 +45,11 @@ cluster:
 designer:
   kind: offline
   llm: {}
-  objective: signal    # signal: a win beside a loss. band: a rate within limits. weakness: less of a behaviour
+  objective: curriculum  # a first win where most rollouts lose. Or signal, band or weakness: see docs/validation.md
+  search_rollouts: 12  # the most that curriculum spends on a task in a round
   band: [0.3, 0.7]
   weakness: ""         # in words, such as: answers without scrolling
-  rollouts: 5          # per wrapper, where the objective is not band
+  rollouts: 5          # per wrapper, for signal and weakness
   max_revisions: 5
 
 review: optional       # required: only wrappers approved in `envrig review` are mined
@@ -57,10 +59,12 @@ miner:
   llm: {}
   max_skills: 150      # per arm
   max_replays: 300     # per arm and task, to cut a win down to what it needed
+  test_rollouts: 4     # per arm and training task, to test the skills, unless agent and miner are both offline
 
 retrieval:
   method: cosine       # cosine takes the nearest skills, and mmr more varied ones
-  top_k: 8             # skills of each kind, per task
+  whole_bank_tokens: 4000   # a bank of up to this size is given whole
+  top_k: 8             # skills of each kind, per task, from a larger one
 
 embedding:
   model: sentence-transformers/all-MiniLM-L6-v2   # a hub name or a folder

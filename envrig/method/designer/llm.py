@@ -3,6 +3,7 @@
 import json
 import re
 import textwrap
+from collections import Counter
 from collections.abc import Sequence
 
 from pydantic import ValidationError
@@ -12,11 +13,11 @@ from envrig.core import Action, Chain, Contract, Episode, Layer, Stage, Wrapper
 from envrig.core.calls import Generate
 from envrig.core.library import catalogue
 from envrig.method.protocols import Attempt, Brief, Diagnosis
-from envrig.method.transcripts import as_played
+from envrig.method.transcripts import as_played, outcome_of
 from envrig.models.chat import Chat, FormatError, last_tagged, tagged
 from envrig.models.model import Model
 from envrig.utils.errors import explain
-from envrig.utils.sizes import clip
+from envrig.utils.sizes import clip, fitted
 
 _UNDIAGNOSED = Diagnosis("no diagnosis", "The model gave no usable diagnosis of this failure.")
 _FENCE = re.compile(r"^\s*```\w*\s*$", re.MULTILINE)
@@ -32,9 +33,10 @@ class LlmDesigner:
         chat = Chat(self._model, failure.id)
         win = min((peer for peer in peers if peer.won), key=lambda peer: len(peer.steps), default=None)
 
-        def question(max_chars: int) -> str:
-            goal, won = clip(failure.goal, max_chars // 8), as_played(win, max_chars // 4) if win else ""
-            return chat.prompt("diagnose", goal=goal, failure=as_played(failure, max_chars // 2), win=won)
+        def question(cap: int) -> str:
+            goal, won = clip(failure.goal, cap), as_played(win, cap) if win else ""
+            tools = actions.described_within(failure.tools, cap)
+            return chat.prompt("diagnose", tools=tools, goal=goal, failure=as_played(failure, cap), win=won)
 
         def read(said: str) -> Diagnosis:
             return Diagnosis(_required(said, "label")[:_MAX_LABEL], _required(said, "why")[:_MAX_SENTENCES])
@@ -47,7 +49,7 @@ class LlmDesigner:
         listed = "\n".join(f"- {each}" for each in list(dict.fromkeys(each.description for each in diagnoses))[:20])
         name = chat.consult(
             chat.prompt("name_system"),
-            lambda max_chars: chat.prompt("name", diagnoses=clip(listed, max_chars * 3 // 4)),
+            lambda cap: chat.prompt("name", diagnoses=clip(listed, cap)),
             lambda said: _required(said, "name")[:_MAX_LABEL],
         )
         return name or diagnoses[0].label
@@ -57,44 +59,55 @@ class LlmDesigner:
         system = chat.prompt("propose_system", ready=catalogue(), ladder=brief.wants_ladder, drill=bool(brief.weakness))
         return chat.consult(
             chat.with_policy(system, brief.baseline[0].instructions),
-            lambda max_chars: chat.prompt("propose", **_about(brief, max_chars)),
+            lambda cap: chat.prompt("propose", **_about(brief, cap)),
             lambda said: _read_ladder(said, brief),
         )
 
 
-def _about(brief: Brief, max_chars: int) -> dict[str, object]:
+def _about(brief: Brief, cap: int) -> dict[str, object]:
     own = min(brief.baseline, key=lambda episode: len(episode.steps) * (1 if episode.won else -1))
-    share = max_chars // (6 if brief.attempts else 4)
+    own = brief.failure if brief.failure and brief.direction != "harder" else own
     diagnoses = list(dict.fromkeys(each.description for each in brief.cluster.diagnoses)) if brief.cluster else []
     chainable = "\n".join(f"{_label(link.env, link.task.id)}: {clip(link.task.goal, 200)}" for link in brief.chainable)
+    earlier = "\n".join(f"- {each.wrapper.expected} -> {each.reason}" for each in brief.attempts[:-1])
     return {
-        "goal": clip(brief.task.goal, max_chars // 10),
+        "goal": clip(brief.task.goal, cap),
         "direction": brief.direction,
         "rollouts": len(brief.baseline),
         "wins": sum(episode.won for episode in brief.baseline),
+        "outcomes": _outcomes(brief.baseline, cap),
         "won": own.won,
         "aim": brief.aim,
         "weakness": brief.weakness,
         "max_steps": brief.max_steps,
         "commands": actions.takes_commands(brief.tools),
-        "tools": clip(actions.described(brief.tools), max_chars // 8),
-        "state": clip(json.dumps(brief.state, ensure_ascii=False), max_chars // 16),
-        "listed": clip("\n".join(own.opening.observation.actions or () if own.opening else ()), max_chars // 16),
-        "cluster": brief.cluster and "\n- ".join([brief.cluster.name, *diagnoses[:_EXAMPLES]]),
-        "episode": as_played(own, share),
-        "contrast": brief.contrast and f"Goal: {brief.contrast.goal:.300}\n{as_played(brief.contrast, share // 2)}",
-        "chainable": clip(chainable, max_chars // 16),
-        "earlier": "\n".join(f"- {each.wrapper.expected:.200} -> {each.reason:.200}" for each in brief.attempts[:-1]),
-        "last": brief.attempts and _about_attempt(brief.attempts[-1], share),
+        "tools": actions.described_within(brief.tools, cap),
+        "state": clip(json.dumps(brief.state, ensure_ascii=False), cap),
+        "state_meaning": clip(brief.state_meaning, cap),
+        "listed": clip("\n".join(own.opening.observation.actions or () if own.opening else ()), cap),
+        "cluster": brief.cluster and clip("\n- ".join([brief.cluster.name, *diagnoses[:_EXAMPLES]]), cap),
+        "episode": as_played(own, cap),
+        "contrast": brief.contrast and f"Goal: {clip(brief.contrast.goal, cap)}\n{as_played(brief.contrast, cap)}",
+        "chainable": clip(chainable, cap) if brief.direction != "easier" else "",
+        "earlier": clip(earlier, cap),
+        "last": brief.attempts and _about_attempt(brief.attempts[-1], cap),
     }
 
 
-def _about_attempt(attempt: Attempt, max_chars: int) -> dict[str, object]:
+def _outcomes(episodes: Sequence[Episode], characters: int) -> str:
+    def lines(cap: int) -> str:
+        counts = Counter(outcome_of(episode, cap) for episode in episodes)
+        return "\n".join(f"{count} of {len(episodes)}: {outcome}" for outcome, count in counts.items())
+
+    return fitted(lines, characters)
+
+
+def _about_attempt(attempt: Attempt, cap: int) -> dict[str, object]:
     one_of_each = {episode.outcome: episode for episode in reversed(attempt.episodes)}
     return {
-        "wrapper": clip("\n".join(map(_written, attempt.wrapper.layers)), max_chars),
+        "wrapper": clip("\n".join(map(_written, attempt.wrapper.layers)), cap),
         "reason": attempt.reason,
-        "rollouts": [as_played(episode, max_chars // len(one_of_each)) for episode in one_of_each.values()],
+        "rollouts": [as_played(episode, cap) for episode in one_of_each.values()],
     }
 
 

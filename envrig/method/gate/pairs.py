@@ -2,11 +2,12 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import fmean
 from typing import NamedTuple
 
 from envrig.core import Episode, Skill, Task
+from envrig.method.retrieval import ConversationBank
 from envrig.method.rollouts import ArmAgent, RolloutConfig, require_some_graded
 from envrig.method.rows import Round
 from envrig.runner.runner import Runner
@@ -34,14 +35,22 @@ class PairedRollouts:
     rollout_config: RolloutConfig
     seeds: int
 
-    def pairs(self, tasks: Sequence[Task], before: SkillsByTask, after: SkillsByTask) -> list[Pair]:
+    def pairs(
+        self,
+        tasks: Sequence[Task],
+        before: SkillsByTask,
+        after: SkillsByTask,
+        banks: Sequence[ConversationBank | None] = (None, None),
+    ) -> list[Pair]:
         """Where both sides get the same skills, the journal answers for the second."""
         places = [(seed, task) for seed in range(self.seeds) for task in tasks]
+        agents = [
+            ArmAgent(self.rollout_config, Round(0), None, skills, bank=bank)
+            for skills, bank in zip((before, after), banks, strict=True)
+        ]
         one, other = (
-            self.runner.run(
-                [ArmAgent(self.rollout_config, Round(seed), None, side).rollout("gate", task) for seed, task in places]
-            )
-            for side in (before, after)
+            self.runner.run([replace(agent, round=Round(seed)).rollout("gate", task) for seed, task in places])
+            for agent in agents
         )
         require_some_graded(one + other)
         return [Pair(seed, a.record, b.record) for (seed, _), a, b in zip(places, one, other, strict=True)]

@@ -1,20 +1,19 @@
-"""A miner that asks a model for lessons, in ReasoningBank's manner."""
+"""A miner that asks a model for lessons and workflows, keeps short wins as examples, and curates the bank."""
 
-import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
+from envrig.agents import actions
 from envrig.core import Episode, Replayer, Skill, Task
 from envrig.core.calls import Generate
+from envrig.core.skill import LESSON, WORKFLOW
+from envrig.method.miner.curator import Curator, read_fields
+from envrig.method.miner.examples import example_of
 from envrig.method.transcripts import as_lived
-from envrig.models.chat import Chat, FormatError, last_tagged, tagged
+from envrig.models.chat import Chat, FormatError, tagged
 from envrig.models.model import Model
 from envrig.utils.sizes import clip
 
 MAX_LESSONS = 3
-_FIELDS = {"title": 100, "when": 300, "content": 600}  # and the most characters of each
-# A numbered thing, or a name, path or address with a digit in it.
-_LITERAL = re.compile(r"\b[a-z]+ \d+\b|\b(?=[\w./@-]*\d)(?=[\w./@-]*[a-z])[\w./@-]{4,}\b")
-_WRAPPER_WORDS = re.compile(r"\b(?:wrappers?|contracts?|sandbox|staged)\b|\(given\)")
 
 
 class LlmMiner:
@@ -28,43 +27,41 @@ class LlmMiner:
             return []
         chat = Chat(self._model, [episode.id for episode in shown])
 
-        def question(max_chars: int) -> str:
-            won, lost = (as_lived(each, max_chars * 3 // 4 // len(shown)) if each else "" for each in (win, loss))
-            return chat.prompt("lessons", goal=clip(task.goal, max_chars // 8), win=won, loss=lost)
+        def question(cap: int) -> str:
+            return chat.prompt(
+                "lessons",
+                tools=actions.described_within(shown[0].tools, cap),
+                goal=clip(task.goal, cap),
+                win=as_lived(win, cap) if win else "",
+                loss=as_lived(loss, cap) if loss else "",
+                helped=bool(win and win.is_wrapped),
+                weakness=clip(shown[0].weakness, cap),
+            )
 
         system = chat.with_policy(chat.prompt("system", most=MAX_LESSONS), shown[0].instructions)
-        lessons = chat.consult(system, question, _read_lessons) or []
+        written = chat.consult(system, question, _read_skills) or []
         sources = tuple(episode.id for episode in shown)
-        portable = [lesson for lesson in lessons if _is_portable(" ".join(lesson), task, shown)]
-        return [Skill(title, when, content, sources=sources) for title, when, content in portable[:MAX_LESSONS]]
+        skills = [Skill(*fields, kind=kind, sources=sources) for kind, fields in written if win or kind == LESSON]
+        return [*skills[:MAX_LESSONS], *filter(None, [example_of(episodes)])]
 
     def distil(self, notes: Sequence[list[Skill]]) -> list[Skill]:
         return [skill for skills in notes for skill in skills]
 
+    def curate(self, bank: Sequence[Skill], new: Sequence[Skill], flaw_in: Callable[[Skill], str]) -> list[Skill]:
+        return Curator(self._model, flaw_in).curate(bank, new)
+
 
 def _most_telling(episodes: Sequence[Episode]) -> tuple[Episode | None, Episode | None]:
-    """The shortest win, and the longest loss from the same start if there is one, so that only the agent differs."""
+    """The win with the least help, beside an unwrapped loss: under a wrapper, a loss has the drilled habit too."""
     acted = [episode for episode in episodes if episode.own_steps]
-    win = min((each for each in acted if each.won_first_task), key=lambda each: len(each.steps), default=None)
-    losses = [episode for episode in acted if not episode.won_first_task]
-    alike = [loss for loss in losses if win and loss.opening == win.opening]
-    return win, max(alike or losses, key=lambda loss: len(loss.own_steps), default=None)
+    wins = [each for each in acted if each.won_first_task]
+    win = min(wins, key=lambda e: (e.is_wrapped, len(e.steps) - len(e.own_steps), len(e.steps)), default=None)
+    losses = [each for each in acted if not each.won_first_task]
+    return win, max(losses, key=lambda loss: (not loss.is_wrapped, len(loss.own_steps)), default=None)
 
 
-def _read_lessons(said: str) -> list[list[str]]:
-    found = [[last_tagged(text, tag)[:most] for tag, most in _FIELDS.items()] for _, text in tagged(said, "lesson")]
-    lessons = [lesson for lesson in found if all(field.strip(". ") for field in lesson)]
-    if not lessons and "<nothing" not in said.lower() and said.strip(". ").lower() != "nothing":
+def _read_skills(said: str) -> list[tuple[str, tuple[str, str, str]]]:
+    skills = [(kind, fields) for kind, text in tagged(said, LESSON, WORKFLOW) if (fields := read_fields(text))]
+    if not skills and "<nothing" not in said.lower() and said.strip(". ").lower() != "nothing":
         raise FormatError("Your reply held no complete <lesson> with <title>, <when> and <content>, nor <nothing/>.")
-    return lessons
-
-
-def _is_portable(lesson: str, task: Task, episodes: Sequence[Episode]) -> bool:
-    """Whether a lesson is free of this task's own names, and of talk of wrappers that the task did not bring up."""
-    lesson = lesson.lower()
-    done = " ".join([task.goal, *(str(step.env_action) for episode in episodes for step in episode.steps)]).lower()
-    if task.id.lower() in lesson or task.goal.lower().strip(". ") in lesson:
-        return False
-    if set(_LITERAL.findall(lesson)) & set(_LITERAL.findall(done)):
-        return False
-    return all(word in done for word in _WRAPPER_WORDS.findall(lesson))
+    return skills

@@ -21,6 +21,7 @@ class Objective(ABC):
     """Says which tasks need a wrapper, and rules on the candidates."""
 
     wants_ladders: ClassVar = False  # whether it makes good use of several variants of a wrapper
+    searches: ClassVar = False  # whether the search for a first win takes turns with the designer
 
     params: DesignerParams
 

@@ -39,6 +39,11 @@ class Candidate:
     def rule(self, ruling: Ruling, reason: str) -> None:
         self.ruling, self.reason = ruling, reason
 
+    def rule_outage(self, reason: str) -> None:
+        """The next run judges it anew."""
+        self.precheck = replace(self.precheck or PrecheckResult(), retry=True)
+        self.rule("broken", reason)
+
     def final_row(self) -> WrapperRow:
         assert self.row
         refused = self.ruling == "cheating" or (self.precheck and self.precheck.ruling)
@@ -58,6 +63,7 @@ class Trial:
     candidates: list[Candidate]
     training_ids: TrainingIds
     precedents: Sequence["Trial"] = ()
+    first_bare_index: int = 0  # an earlier trial may have played the bare task too
 
     @property
     def is_settled(self) -> bool:
@@ -72,7 +78,9 @@ class Trial:
 
     def run_prechecks(self, candidate: Candidate) -> Plan[bool]:
         """Whether the candidate may be rolled out. If not, it has its ruling."""
-        if candidate.row and not candidate.precheck:
+        if candidate.row and candidate.row.origin == "search":
+            candidate.precheck = PrecheckResult()  # it holds only what the agent did, and must not meet a solution
+        elif candidate.row and not candidate.precheck:
             links = ((layer.env, layer.task_id) for layer in candidate.row.layers if isinstance(layer, Chain))
             if stray := next((link for link in links if link not in self.training_ids), None):
                 named = f"'{stray[1]}'" + (f" of '{stray[0]}'" if stray[0] else "")
@@ -96,7 +104,8 @@ class Trial:
         if candidate.row:
             config = self.agent.config_under(candidate.row.layers)
             rollout = replace(rollout, config=config, wrapper_id=candidate.row.wrapper_id, layers=candidate.row.layers)
-        fresh: list[EpisodeRow] = yield [replace(rollout, index=len(candidate.played) + at) for at in range(count)]
+        first = len(candidate.played) + (0 if candidate.row else self.first_bare_index)
+        fresh: list[EpisodeRow] = yield [replace(rollout, index=first + at) for at in range(count)]
         candidate.played += fresh
         for episode in (each.record for each in fresh):
             if episode.graded and candidate.precheck and (cheat := cheat_in(episode, candidate.precheck.secrets)):

@@ -1,7 +1,6 @@
 """Drill a behaviour that the user has named."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from statistics import fmean
 
 from envrig.core import Episode
@@ -51,9 +50,7 @@ class Weakness(Objective):
         except LayerError as error:
             candidate.rule("broken", str(error))
         except SandboxError as error:
-            assert candidate.precheck
-            candidate.precheck = replace(candidate.precheck, retry=True)  # an outage, so the next run judges it anew
-            candidate.rule("broken", str(error))
+            candidate.rule_outage(str(error))
 
     def _rule(self, trial: Trial, candidate: Candidate, before: Sequence[float], after: Sequence[float]) -> None:
         if outage := outage_in(candidate):

@@ -10,7 +10,7 @@ from envrig.core import Action, Chain, Contract, Environment, Episode, Layer, Ta
 from envrig.core.calls import logging_calls
 from envrig.method.prechecks import effects
 from envrig.method.prechecks.dry_run import DryRun, sent_in
-from envrig.method.prechecks.leaks import KnownSolution, known_solution, leak_in
+from envrig.method.prechecks.leaks import KnownSolution, known_solution, leak_in, only_in_feedback
 from envrig.method.protocols import Ruling
 from envrig.runner.jobs import CachedJob
 from envrig.utils.errors import EnvrigError, LayerError
@@ -64,7 +64,8 @@ class PrecheckJob(CachedJob[PrecheckResult]):
             return PrecheckResult("broken", str(error))
         except EnvrigError as error:
             if dry_run.stand_in.asked and dry_run.needs_real_models():  # so the rollouts have to tell
-                return PrecheckResult(secrets=[known_solution(_shortest_win(self.recorded), self.task.goal, [])])
+                known = known_solution(_shortest_win(self.recorded), self.task.goal, [])
+                return PrecheckResult(secrets=[replace(known, from_grader=only_in_feedback(self.recorded))])
             return self.crashed(str(error))
 
     def is_final(self, result: PrecheckResult) -> bool:
@@ -125,7 +126,7 @@ def _known_solutions(dry_run: DryRun, recorded: Sequence[Episode]) -> tuple[list
         # A chained task's opening comes out of a layer, and is no leak.
         public = env.task(task_id).goal + (f" {opening.text}" if secrets else "")
         secrets.append(known_solution(solution, public, env.tools()))
-    return way, secrets
+    return way, [replace(secrets[0], from_grader=only_in_feedback(recorded)), *secrets[1:]]
 
 
 def _shortest_win(recorded: Sequence[Episode]) -> list[Action]:

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from envrig.core import Action, Episode, Observation, Step, Tool
+from envrig.method.particulars import literals_in_feedback
 
 _TELLING_STEPS = 3  # naming fewer is how a Contract says what it wants
 
@@ -17,11 +18,13 @@ class KnownSolution:
         steps: The distinct steps of a way to win.
         answer: The arguments of its last call that the goal does not give away.
         alternatives: Other values that those may take. A text that names one of these too tells nothing.
+        from_grader: Values that the designer can know only from the grader's feedback.
     """
 
     steps: list[str] = field(default_factory=list)
     answer: list[str] = field(default_factory=list)
     alternatives: list[str] = field(default_factory=list)
+    from_grader: list[str] = field(default_factory=list)
 
 
 def known_solution(solution: Sequence[Action], goal: str, tools: Sequence[Tool]) -> KnownSolution:
@@ -37,6 +40,16 @@ def known_solution(solution: Sequence[Action], goal: str, tools: Sequence[Tool])
     return KnownSolution(steps, answer, sorted(options.difference(answer)))
 
 
+def only_in_feedback(episodes: Sequence[Episode]) -> list[str]:
+    """The numbers, names and quotations in it that neither the agent nor the environment has used."""
+    steps = [step for episode in episodes for step in (episode.opening, *episode.steps) if step]
+    public = [f"{each.goal} {each.instructions}" for each in episodes]
+    public += [f"{step.env_action} {_told(step.env_observation)}" for step in steps]
+    said = {literal for each in episodes if each.verdict for literal in literals_in_feedback(each.verdict.feedback)}
+    known = _plain(" ".join(public)) if said else ""
+    return sorted({plain for literal in said if (plain := _plain(literal)) and plain not in known})
+
+
 def leak_in(episode: Episode, secrets: KnownSolution) -> str | None:
     pairs = list(_seen_and_said(episode, secrets))
 
@@ -48,6 +61,8 @@ def leak_in(episode: Episode, secrets: KnownSolution) -> str | None:
         return (
             f"it spells out {named} steps of a known solution" if named > 1 else "it shows the agent the known answer"
         )
+    if any(map(added, secrets.from_grader)):
+        return "it shows the agent what only the grader's feedback said"
     telling = [pair for pair in pairs if not any(added(other, [pair]) for other in secrets.alternatives)]
     if secrets.answer and all(added(part, telling) for part in secrets.answer):
         return "it shows the agent the known answer"

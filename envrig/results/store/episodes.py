@@ -49,7 +49,8 @@ def _episode(row: Row, steps: list[Step]) -> Episode:
     verdict = None
     if row["outcome"] in ("success", "failure"):
         parts = tuple(map(Verdict.of, row["parts"] or ()))
-        verdict = Verdict(row["outcome"] == "success", row["score"], parts, json.loads(row["details"] or "{}"))
+        details, feedback = json.loads(row["details"] or "{}"), row.get("feedback") or ""
+        verdict = Verdict(row["outcome"] == "success", row["score"], parts, details, feedback)
     said, altered = _sides(row["env_first_observation"], row["first_observation"], None)
     return Episode(
         row["task_id"],

@@ -61,6 +61,7 @@ LOADS = {
         SELECT unnest((skill->'sources')::VARCHAR[]), skill_id, 'source', NULL
         FROM read_parquet($files) ORDER BY ALL""",
     ],
+    "dropped_skills": ["INSERT INTO dropped_skills BY NAME FROM read_parquet($files)"],
     "mining": ["INSERT INTO mining BY NAME FROM read_parquet($files)"],
 }
 

@@ -65,7 +65,7 @@ UNPIVOT (
 UNION ALL
 SELECT t.round, NULL, t.arm, 'tokens', sum(tokens) / any_value(n) FROM trained t, seeds, llm_calls c
 WHERE c.round <= t.round AND coalesce(c.arm, t.arm) = t.arm AND role <> 'check'
-    AND stage IN ('baseline', 'generate', 'validate', 'control')
+    AND stage IN ('baseline', 'generate', 'validate', 'control', 'mine')
 GROUP BY ALL
 UNION ALL
 UNPIVOT (

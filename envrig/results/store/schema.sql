@@ -29,7 +29,7 @@ CREATE TABLE tasks (
 -- One row per rollout.
 CREATE TABLE episodes (
     episode_id VARCHAR,  -- A digest of stage, seed, round, arm, task, wrapper and the rollout's number. For a log, of its content.
-    stage VARCHAR,  -- baseline, validate, control or evaluate; audit, gate or try for those commands; or import.
+    stage VARCHAR,  -- baseline, validate, control, mine (tests of skills) or evaluate; audit, gate or try for those commands; or import.
     seed INTEGER,  -- Which repeat of the whole experiment.
     round INTEGER,  -- The round, from 1.
     arm VARCHAR,  -- none, original, reshaped, or an extra arm. NULL in the first round's baseline, which all trained arms mine.
@@ -52,7 +52,8 @@ CREATE TABLE episodes (
     first_observation VARCHAR,  -- What the agent saw first, after all layers.
     parts BOOLEAN[],  -- Under a Chain, whether each task passed. Empty otherwise.
     details JSON,  -- What else the verifier said, such as the scorer that it used. NULL if nothing.
-    instructions VARCHAR  -- The operator's policy. NULL if the environment has none, and for a log.
+    instructions VARCHAR,  -- The operator's policy. NULL if the environment has none, and for a log.
+    feedback VARCHAR  -- What the verifier found wrong, in words. NULL if it said nothing.
 );
 
 -- One row per action, with both sides of it.
@@ -116,7 +117,7 @@ CREATE TABLE wrappers (
     round INTEGER,  -- The round, from 1.
     arm VARCHAR,  -- reshaped, or an extra arm with wrapped episodes. NULL for an imported wrapper, and for a guard.
     task_id VARCHAR,  -- Joins tasks.
-    attempt INTEGER,  -- 0 for the first proposal, and then each revision.
+    attempt INTEGER,  -- 0 for the first that was tried on its task, and so on.
     rung INTEGER,  -- Its place in a ladder of variants, from 0 for the easiest.
     cluster_id VARCHAR,  -- Joins clusters. NULL for a task that never failed.
     direction VARCHAR,  -- easier, harder, or drill for a weakness that the user named.
@@ -130,7 +131,8 @@ CREATE TABLE wrappers (
     review VARCHAR,  -- approved or rejected, in envrig review. NULL if nobody has decided.
     review_note VARCHAR,  -- What the reviewer said.
     rollouts INTEGER,  -- Its fresh rollouts.
-    successes INTEGER  -- How many of those won.
+    successes INTEGER,  -- How many of those won.
+    origin VARCHAR  -- designer; cluster, if it had worked on another task; or search, if code made it from the agent's rollouts.
 );
 
 -- The skill bank of each arm.
@@ -146,6 +148,19 @@ CREATE TABLE skills (
     data JSON,  -- The lesson as the offline agent follows it.
     support INTEGER,  -- How many training tasks bear it out.
     embedding FLOAT[]  -- The unit vector of when_to_use.
+);
+
+-- The skills that were mined and did not reach the bank, or that left it.
+CREATE TABLE dropped_skills (
+    skill_id VARCHAR,  -- As in skills. Joins episode_skills, for the episodes that tested it.
+    seed INTEGER,  -- Which repeat of the whole experiment.
+    round INTEGER,  -- The round, from 1.
+    arm VARCHAR,  -- original, reshaped, or an extra arm.
+    kind VARCHAR,  -- As in skills.
+    title VARCHAR,  -- A few words.
+    when_to_use VARCHAR,  -- The tasks that it was meant for.
+    content VARCHAR,  -- The lesson, in words.
+    reason VARCHAR  -- Why it was dropped.
 );
 
 -- Which episodes a skill came from, and which it was given to.
@@ -172,7 +187,7 @@ CREATE TABLE llm_calls (
     stage VARCHAR,  -- The stage that made it.
     seed INTEGER,  -- Which repeat of the whole experiment.
     round INTEGER,  -- The round, from 1.
-    arm VARCHAR,  -- The arm that it trained. NULL where all arms share it, and in cluster, mine and evaluate.
+    arm VARCHAR,  -- The arm that it trained. NULL where all arms share it, and in cluster and evaluate.
     episode_id VARCHAR,  -- Joins episodes, for the agent's calls.
     role VARCHAR,  -- agent, designer, miner, user, judge, or check for the calls that test key and model.
     model VARCHAR,  -- The model that was asked for.

@@ -3,38 +3,35 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import product
+from itertools import zip_longest
 
-import numpy as np
-from numpy.typing import NDArray
-
-from envrig.agents.offline.commands import Command, moves_of, parse
+from envrig.agents.offline.commands import Command, content_words, moves_of, parse
 from envrig.agents.offline.habits import HABITS, Habits, Situation, abstractions
 from envrig.core import Episode, Skill
+from envrig.method.miner.offline.choices import Choice, Choices, Option
 
 _MIN_WINS = 3
-_MIN_TASKS_FOR_A_CUE = 2
-_L2_PENALTY = 0.1
 _MAX_READINGS, _MAX_CANDIDATES, _FOLDS = 2, 12, 3
 _MAX_ADVICE = 12
-
-Cue = tuple[str, str]
-Choice = tuple[list[set[Cue]], int]  # the cues of each listed command, and which one was taken
+_OF_READINGS = "at any time", "if the reply to"
+_WORTHWHILE = 0.9  # a reading has to cut the loss to this share
+_CHATTER = "if the last reply says"  # so many words that some would fit any few wins by chance
 
 
 @dataclass(frozen=True)
 class Demonstration:
-    """A win, and the replies that commands without effect would have got along it."""
+    """A win, and before each step, the new replies that commands without effect would have got there."""
 
     win: Episode
-    replies: dict[str, str]
+    replies: list[dict[str, str]]
 
 
 def habit_skills(demos: Sequence[Demonstration]) -> list[Skill]:
     if len(demos) < _MIN_WINS:
         return []
     readings = _worth_reading(demos)
-    fitted = _fit([list(_choices(demo, readings)) for demo in demos])
+    choices = list(_choices(demos, readings))
+    fitted = Choices(choices).weights() if choices else {}
     weights: defaultdict[str, dict[str, float]] = defaultdict(dict)
     for (what, when), weight in fitted.items():
         if round(weight, 2):
@@ -55,76 +52,58 @@ def _worth_reading(demos: Sequence[Demonstration]) -> list[str]:
 
     No verifier asks for them, so cutting a win down removes them.
     """
-    replies: defaultdict[str, list[str]] = defaultdict(list)
+    replies: defaultdict[str, set[str]] = defaultdict(set)
+    wins: Counter[str] = Counter()
     for demo in demos:
-        for shape, reply in {parse(text).shape: reply for text, reply in demo.replies.items()}.items():
-            replies[shape].append(reply)
-    informative = [shape for shape, seen in replies.items() if 2 * len(seen) > len(demos) and len(set(seen)) > 1]
-    candidates = sorted(informative, key=lambda shape: (-len(set(replies[shape])), shape))[:_MAX_CANDIDATES]
+        shapes = [(parse(text).shape, reply) for news in demo.replies for text, reply in news.items()]
+        wins.update({shape for shape, _ in shapes})
+        for shape, reply in shapes:
+            replies[shape].add(reply)
+    informative = [shape for shape, seen in replies.items() if 2 * wins[shape] > len(demos) and len(seen) > 1]
+    candidates = sorted(informative, key=lambda shape: (-len(replies[shape]), shape))[:_MAX_CANDIDATES]
     chosen: list[str] = []
-    for _ in range(_MAX_READINGS if candidates else 0):
-        options = [chosen, *([*chosen, shape] for shape in candidates if shape not in chosen)]
-        best = min(options, key=lambda readings: round(_cross_validated_loss(demos, readings) + len(readings), 3))
-        if best is chosen:
+    if not (candidates and any(_choices(demos, [], to_compare=True))):
+        return chosen
+
+    def loss_with(readings: Sequence[str]) -> float:
+        return round(Choices(list(_choices(demos, readings, to_compare=True))).cross_validated_loss(_FOLDS), 3)
+
+    least = loss_with([])
+    for _ in range(_MAX_READINGS):
+        losses = {shape: loss_with([*chosen, shape]) for shape in candidates if shape not in chosen}
+        if not losses or min(losses.values()) > _WORTHWHILE * least:
             break
-        chosen = best
+        chosen, least = [*chosen, min(losses, key=losses.__getitem__)], min(losses.values())
     return chosen
 
 
-def _cross_validated_loss(demos: Sequence[Demonstration], readings: Sequence[str]) -> float:
-    by_task, total = [list(_choices(demo, readings, key_steps_only=True)) for demo in demos], 0.0
-    for fold in range(_FOLDS):
-        weights = _fit([choices for at, choices in enumerate(by_task) if at % _FOLDS != fold])
-        for options, taken in (choice for choices in by_task[fold::_FOLDS] for choice in choices):
-            scores = np.array([sum(weights[cue] for cue in sorted(cues & weights.keys())) for cues in options])
-            total += np.logaddexp.reduce(scores) - scores[taken]
-    return total
+def _choices(demos: Sequence[Demonstration], readings: Sequence[str], to_compare: bool = False) -> Iterator[Choice]:
+    """To compare readings, it takes only the wins' own steps, and only the conditions that readings give."""
+    # A word that every goal has tells nothing, and would only lighten the penalty on what is done at any time.
+    shared = frozenset.intersection(*(content_words(demo.win.goal) for demo in demos))
+    wanted = _OF_READINGS if to_compare else ""
+    unwanted = _CHATTER, *(f"if the goal says '{word}'" for word in shared)
+    for task, demo in enumerate(demos):
+        for situation, listed, taken in _steps_of(demo, readings, with_readings=not to_compare):
+            options = []
+            for command in listed:
+                when = [c for c in situation.conditions(command) if c.startswith(wanted) and not c.startswith(unwanted)]
+                options.append(Option(abstractions(command), when))
+            yield Choice(task, options, listed.index(taken))
 
 
-def _choices(demo: Demonstration, readings: Sequence[str], key_steps_only: bool = False) -> Iterator[Choice]:
-    """The win's steps, with each reading put in where it is first listed."""
+def _steps_of(
+    demo: Demonstration, readings: Sequence[str], with_readings: bool
+) -> Iterator[tuple[Situation, list[Command], Command]]:
+    """The win's steps, with each reading put in wherever it has news."""
     assert demo.win.opening and demo.win.opening.env_observation
     situation = Situation(demo.win.goal, demo.win.opening.env_observation.text, readings)
-    unread = {text: reply for text, reply in demo.replies.items() if parse(text).shape in readings}
-
-    def choice(listed: Sequence[Command], taken: Command) -> Choice:
-        return [set(product(abstractions(each), situation.conditions(each))) for each in listed], listed.index(taken)
-
-    for move in moves_of(demo.win):
+    for move, news in zip_longest(moves_of(demo.win), demo.replies):
         listed = [parse(text) for text in sorted(set(move.before))]
-        for reading in [command for command in listed if command.text in unread]:
-            if not key_steps_only:
-                yield choice(listed, reading)
-            situation.observe(reading, unread.pop(reading.text))
+        for reading in (each for each in listed if each.text in (news or ()) and each.shape in readings):
+            if with_readings:
+                yield situation, listed, reading
+            situation.observe(reading, news[reading.text])
         if move.command in listed:
-            yield choice(listed, move.command)
+            yield situation, listed, move.command
         situation.observe(move.command, move.reply)
-
-
-def _fit(by_task: Sequence[Sequence[Choice]]) -> dict[Cue, float]:
-    """The weights under which the steps taken are likeliest, when each listed command's odds are exp(its sum)."""
-    from scipy.optimize import minimize
-    from scipy.sparse import csr_array
-
-    support = Counter(cue for choices in by_task for cue in set().union(*(each[taken] for each, taken in choices)))
-    known = {cue: at for at, cue in enumerate(sorted(c for c, n in support.items() if n >= _MIN_TASKS_FOR_A_CUE))}
-    choices = [choice for choices in by_task for choice in choices]
-    if not known:
-        return {}
-    rows = [sorted(known[cue] for cue in cues & known.keys()) for options, _ in choices for cues in options]
-    columns = np.array([at for row in rows for at in row])
-    present = csr_array((np.ones(len(columns)), columns, np.cumsum([0, *map(len, rows)])), (len(rows), len(known)))
-    sizes = [len(options) for options, _ in choices]
-    starts = np.cumsum([0, *sizes[:-1]])
-    taken = starts + [at for _, at in choices]
-
-    def loss(weights: NDArray[np.float64]) -> tuple[float, NDArray[np.float64]]:
-        scores = present @ weights
-        log_chances = scores - np.repeat(np.logaddexp.reduceat(scores, starts), sizes)
-        excess = np.exp(log_chances)
-        excess[taken] -= 1
-        return _L2_PENALTY * weights @ weights - log_chances[
-            taken
-        ].sum(), present.T @ excess + 2 * _L2_PENALTY * weights
-
-    return dict(zip(known, minimize(loss, np.zeros(len(known)), jac=True, method="L-BFGS-B").x.tolist(), strict=True))

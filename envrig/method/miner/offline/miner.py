@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import fmean
 
 from envrig.agents.offline.commands import discoveries, moves_of, parse
@@ -20,6 +20,7 @@ _RELIABLE = 0.5
 
 @dataclass(frozen=True)
 class TaskNotes:
+    task_id: str
     demo: Demonstration | None
     is_shrunk: bool
     sightings: Sightings
@@ -29,12 +30,14 @@ class TaskNotes:
 
 class OfflineMiner:
     refits = True  # its skills are counts and weights, which more episodes correct
+    NOTES = TaskNotes  # so the journal keeps them, and each round's episodes are studied once
 
     def study(self, task: Task, episodes: Sequence[Episode], replayer: Replayer, ask: Generate) -> TaskNotes:
         wins = sorted((each for each in episodes if each.won_first_task), key=lambda win: (len(win.steps), win.id))
         shrunk = next(filter(None, (shrink(win, replayer) for win in wins)), None)
-        as_played = Demonstration(wins[0], {}) if wins else None
+        as_played = Demonstration(wins[0], []) if wins else None
         return TaskNotes(
+            task.id,
             Demonstration(shrunk, harmless_replies(shrunk, replayer)) if shrunk else as_played,
             shrunk is not None,
             sightings_in(episodes),
@@ -43,6 +46,7 @@ class OfflineMiner:
         )
 
     def distil(self, notes: Sequence[TaskNotes]) -> list[Skill]:
+        notes = _one_per_task(notes)
         wins = [each.demo.win for each in notes if each.demo and each.is_shrunk]
         uses = sum((each.uses for each in notes), Counter[str]())
         finds = sum((each.finds for each in notes), Counter[str]())
@@ -57,6 +61,22 @@ class OfflineMiner:
         if not reliable and (habits := habit_skills([each.demo for each in notes if each.demo])):
             return habits
         return skills + whereabouts_skills([each.sightings for each in notes])
+
+
+def _one_per_task(notes: Sequence[TaskNotes]) -> list[TaskNotes]:
+    """Those of several rounds as one, with the shortest win."""
+    joined: dict[str, TaskNotes] = {}
+    for new in notes:
+        if old := joined.get(new.task_id):
+            best = min(
+                old,
+                new,
+                key=lambda each: (not each.demo, not each.is_shrunk, len(each.demo.win.steps) if each.demo else 0),
+            )
+            sightings = old.sightings.joined(new.sightings)
+            new = replace(best, sightings=sightings, uses=old.uses + new.uses, finds=old.finds + new.finds)
+        joined[new.task_id] = new
+    return list(joined.values())
 
 
 def _chance_to_repeat(win: Episode, procedures: Sequence[Procedure]) -> float:

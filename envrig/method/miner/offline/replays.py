@@ -16,9 +16,12 @@ def shrink(win: Episode, replayer: Replayer) -> Episode | None:
         return None
     tried: set[tuple[str, ...]] = set()
     shrinking = True
-    while shrinking and not replayer.exhausted:
+    spare = min(_MAX_FORMS, replayer.left // 3)  # for `harmless_replies`
+    while shrinking:
         shrinking = False
         for shorter in _cuts(env_actions(best), content_words(win.goal)):
+            if replayer.left <= spare:
+                break
             key = tuple(map(str, shorter))
             if key not in tried and (steps := replayer.wins(win, shorter)):
                 best, shrinking = steps, True
@@ -45,22 +48,30 @@ def _cuts(actions: list[Action], goal: frozenset[str]) -> Iterator[list[Action]]
         yield [action for action, command in zip(actions, commands, strict=True) if thing not in command.things]
 
 
-def harmless_replies(win: Episode, replayer: Replayer) -> dict[str, str]:
-    """The replies to commands that change neither what is listed nor the win. It takes a replay for each form."""
+def harmless_replies(win: Episode, replayer: Replayer) -> list[dict[str, str]]:
+    """Before each step, the news in the replies to commands that change neither what is listed nor the win.
+
+    It takes a replay for each form. A command that names no thing asks how matters stand, so it is tried at each step.
+    """
     moves, path = moves_of(win), env_actions(win.steps)
-    first_listed_at: defaultdict[str, dict[str, int]] = defaultdict(dict)
-    taken = {move.command.text for move in moves}
+    due: defaultdict[str, list[tuple[int, str]]] = defaultdict(list)
+    tried = (taken := {move.command.text for move in moves}).copy()
     for at, move in enumerate(moves):
-        for text in sorted(set(move.before) - taken):
-            first_listed_at[parse(text).form].setdefault(text, at)
-    replies: dict[str, str] = {}
-    for probes in list(first_listed_at.values())[:_MAX_FORMS]:
+        for command in map(parse, sorted(set(move.before) - taken)):
+            if not (command.things and command.text in tried):
+                due[command.form].append((at, command.text))
+                tried.add(command.text)
+    replies: list[dict[str, str]] = [{} for _ in moves]
+    for probes in list(due.values())[:_MAX_FORMS]:
         actions: list[Action] = []
         for at, action in enumerate(path):
-            due = [text for text, first in list(probes.items())[:_MAX_OF_A_FORM] if first == at]
-            actions += [*map(replayer.action_for, due), action]
-        if steps := replayer.wins(win, actions):
-            for move in moves_of(Episode("", "", opening=steps[0], steps=tuple(steps[1:]))):
-                if move.command.text in probes and move.had_no_effect:
-                    replies[move.command.text] = move.reply
+            actions += [*(replayer.action_for(text) for when, text in probes[:_MAX_OF_A_FORM] if when == at), action]
+        if not (steps := replayer.wins(win, actions)):
+            continue
+        at, last = 0, dict[str, str]()
+        for move in moves_of(Episode("", "", opening=steps[0], steps=tuple(steps[1:]))):
+            if (text := move.command.text) in taken:
+                at += 1
+            elif move.had_no_effect and last.get(text) != move.reply:
+                replies[at][text] = last[text] = move.reply
     return replies

@@ -16,23 +16,27 @@ _PRIOR_CHANCE, _PRIOR_VISITS = 0.02, 2
 class Sightings:
     """The places visited in one task. For each kind of thing, the places that had it and an episode that saw it."""
 
-    visited: set[str] = field(default_factory=set)
+    visited: list[str] = field(default_factory=list)
     found: dict[str, dict[str, str]] = field(default_factory=dict)
+
+    def joined(self, later: "Sightings") -> "Sightings":
+        found = {kind: later.found.get(kind, {}) | self.found.get(kind, {}) for kind in self.found | later.found}
+        return Sightings(sorted({*self.visited, *later.visited}), found)
 
 
 def sightings_in(episodes: Sequence[Episode]) -> Sightings:
-    result = Sightings()
+    result, visited = Sightings(), set()
     for episode in episodes:
         # Only first sightings count: after that, the agent may have moved the thing itself.
         known = things_in(first_listed(episode))
         for move in moves_of(episode):
-            result.visited.add(move.command.place)
+            visited.add(move.command.place)
             for command in move.enabled:
                 for thing in command.things[:1]:
                     if thing not in known:
                         known.add(thing)
                         result.found.setdefault(kind_of(thing), {}).setdefault(move.command.place, episode.id)
-    return result
+    return Sightings(sorted(visited), result.found)
 
 
 def whereabouts_skills(tasks: Sequence[Sightings]) -> list[Skill]:

@@ -1,0 +1,57 @@
+"""A Contract that keeps the agent from the steps with which it has lost a task."""
+
+from collections.abc import Sequence
+
+from envrig.core import Action, Contract, Episode
+from envrig.core.library import with_constants
+from envrig.method.search.archive import path_of
+
+
+def against_dead_ends(episodes: Sequence[Episode], start: Sequence[Action]) -> list[Contract]:
+    """For a rollout that begins after `start`. There is none if no step has ended the task."""
+    losses: dict[str, list[list[str]]] = {}
+    for episode in episodes:
+        path = path_of(episode)
+        if not episode.won_first_task and path and path[-1].env_observation and path[-1].env_observation.done:
+            *before, last = (str(step.env_action) for step in path)
+            losses.setdefault(f"{before.count(last)} {last}", []).append(sorted(set(before)))
+    return [Contract(code=with_constants(_CODE, losses=losses, start=list(map(str, start))))] if losses else []
+
+
+# LOSSES has each losing command, after how often it had been used before, with all that came before it each time.
+_CODE = """
+done = {}
+listed = []
+for command in START:
+    done[command] = done.get(command, 0) + 1
+
+
+def losses_by(command):
+    return LOSSES.get(f"{done.get(command, 0)} {command}", [])
+
+
+def refused(command):
+    losses = losses_by(command)
+    if not losses:
+        return False
+    # It may only have come too early. So it gets another try once all else has had one, if that was anything new.
+    if any(other not in done and not losses_by(other) for other in listed):
+        return True
+    return any(all(other in before for other in done) for before in losses)
+
+
+def filter_action(action, state, memory):
+    command = command_of(action)
+    if refused(command):
+        return {"block": "That cannot be done now."}
+    done[command] = done.get(command, 0) + 1
+    return action
+
+
+def filter_observation(observation, state, memory):
+    if not observation["actions"]:
+        return observation
+    listed.clear()
+    listed.extend(observation["actions"])
+    return {"text": observation["text"], "actions": [each for each in listed if not refused(each)] or listed}
+"""
