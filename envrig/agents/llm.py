@@ -3,7 +3,7 @@
 import json
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import accumulate
+from itertools import accumulate, groupby
 
 from envrig.agents import actions
 from envrig.agents.conversation import Conversation, user_message
@@ -180,11 +180,18 @@ class _Dialogue:
 
 def _listed(skills: Sequence[Skill], characters: int) -> str:
     """The most relevant that fit, in an order that no task changes, so that providers can cache a whole bank."""
-    entries = [(skill.kind, f"- {skill.title} (when: {skill.when}) {skill.content}") for skill in skills]
-    fitting = sum(size <= characters for size in accumulate(len(text) + 1 for _, text in entries))
-    # Examples go last, nearest to the task, which small models then treat as one more.
-    ordered = sorted(entries[: max(fitting, 1)], key=lambda entry: (entry[0] == EXAMPLE, entry))
-    return clip("\n".join(text for _, text in ordered), characters)
+    sizes = accumulate(len(_written([skill])) + 1 for skill in skills)
+    fitting = skills[: max(sum(size <= characters for size in sizes), 1)]
+    # Examples go last, nearest to the task, and those of one kind of task share a heading.
+    ordered = sorted(fitting, key=lambda skill: (skill.kind == EXAMPLE, skill.title, skill.when, skill.content))
+    groups = groupby(ordered, key=lambda skill: (skill.kind == EXAMPLE, skill.title, skill.when))
+    return clip("\n".join(_written(list(group)) for _, group in groups), characters)
+
+
+def _written(alike: Sequence[Skill]) -> str:
+    if alike[0].kind != EXAMPLE:
+        return "\n".join(f"- {skill.title} (when: {skill.when}) {skill.content}" for skill in alike)
+    return "\n".join([f"{alike[0].title} (when: {alike[0].when}):", *(f"- {skill.content}" for skill in alike)])
 
 
 def _without(goal: str, opening: Observation) -> Observation:

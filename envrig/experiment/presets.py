@@ -84,9 +84,11 @@ PRESETS = {
             "llm.concurrency=1",
             "llm.timeout=1800",
             "baseline.rollouts=2",
-            "designer.rollouts=2",
+            "designer.search_rollouts=4",
             "designer.max_revisions=0",
+            "miner.test_rollouts=2",
             "retrieval.top_k=3",
+            "retrieval.whole_bank_tokens=1000",
             "workers=1",
         ),
         header="""# Sized for a small model on a CPU, and for Ollama's default context of 4,096 tokens.

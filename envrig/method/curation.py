@@ -9,6 +9,7 @@ from envrig.core import Skill
 from envrig.core.skill import EXAMPLE
 from envrig.method.embedding import Embed
 from envrig.method.miner.curator import merged
+from envrig.method.miner.examples import condensed
 from envrig.method.particulars import Particulars, without
 
 DUPLICATE_SIMILARITY = 0.92
@@ -51,7 +52,7 @@ def curated(
     kept: Sequence[Skill], distilled: Sequence[Skill], flaws: Flaws, curate: Curate | None, embed: Embed, limit: int
 ) -> tuple[list[Skill], list[Dropped]]:
     """The candidates, and each skill that is not among them with the reason."""
-    new = list(map(flaws.masked, distilled))
+    new = list(condensed(list(map(flaws.masked, distilled))))
     # Old skills have had more rounds to gather support, and would leave a full bank no room for new ones.
     old = best_supported(kept, limit - min(len(new), limit // _NEW_SKILL_SHARE))
     known = {skill.fingerprint for skill in kept}

@@ -7,7 +7,8 @@ from dataclasses import replace
 from statistics import fmean
 from typing import Any, NamedTuple
 
-import gepa
+from gepa.api import optimize
+from gepa.core.adapter import EvaluationBatch
 from gepa.strategies.instruction_proposal import InstructionProposalSignature
 
 from envrig.core import Layer, Skill, Task
@@ -64,7 +65,7 @@ class _Adapter:
         # GEPA needs a score for each. An error says nothing of the candidate, so it gets the mean of the others.
         graded = [row.score for row in rows if row.score is not None]
         scores = [fmean(graded or [0]) if row.score is None else row.score for row in rows]
-        return gepa.EvaluationBatch([row.outcome for row in rows], scores, rows if capture_traces else None)
+        return EvaluationBatch([row.outcome for row in rows], scores, rows if capture_traces else None)
 
     def make_reflective_dataset(
         self, candidate: dict[str, str], eval_batch: Any, components_to_update: list[str]
@@ -116,7 +117,7 @@ def learn_with_gepa(
         for row in context.read("validate", WrapperRow)
         if row.status == "accepted" and row.wrapper_id in usable
     }
-    result: Any = gepa.optimize(
+    result: Any = optimize(
         {_COMPONENT: "\n".join(row.skill.content for row in context.bank_before(arm))},
         [_Problem(task, *wrappers.get(task.id, ())) for task in context.tasks],
         adapter=adapter,  # type: ignore[arg-type]

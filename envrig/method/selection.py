@@ -4,6 +4,7 @@ import random
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import islice
 from statistics import fmean
 
 from envrig.core import Task
@@ -15,7 +16,8 @@ from envrig.runner.runner import Runner
 from envrig.utils.identity import digest
 
 HARMFUL = 0.05  # the chance of so many losses, under which a skill or a whole bank counts as harmful
-_BETTER_FORM = 0.25  # it needs less proof, since a wrong choice among good banks costs little
+_MIN_PAIRS = 15  # with fewer, even a skill that always loses would seldom show that
+_FINALISTS = 2  # the forms that get the second half of their rollouts
 _WHOLE = "all kinds"
 
 
@@ -40,7 +42,7 @@ class Selection:
         self, bank: Sequence[SkillRow], before: Sequence[SkillRow], baseline: Sequence[EpisodeRow], rollouts: int
     ) -> tuple[list[SkillRow], list[Dropped]]:
         """Half of the rollouts look for harmful skills. The rest pick a form, which must not lose to `before`."""
-        harmful = self._harmful(bank, pairs=rollouts // 4)
+        harmful = self._harmful(bank, pairs) if (pairs := rollouts // 4) >= _MIN_PAIRS else {}
         sound = [row for row in bank if row.skill_id not in harmful]
         best, reason = self._best_form(sound, before, baseline, rollouts - len(self.played))
         staying = {row.skill.fingerprint for row in best}
@@ -78,16 +80,20 @@ class Selection:
         """The whole bank, one kind alone if that beats it, or else the bank `before`. And why the rest left."""
         kinds = sorted({row.skill.kind for row in bank})
         forms = {_WHOLE: bank} | {k: [row for row in bank if row.skill.kind == k] for k in kinds if len(kinds) > 1}
-        draws = self._next_draws(rollouts // len(forms) if bank else 0)
-        rows = self._play([self._rollout(form, *draw, name) for name, form in forms.items() for draw in draws])
-        rates = {name: _rates(rows[at * len(draws) :][: len(draws)]) for at, name in enumerate(forms)}
-        best = min(forms, key=lambda name: chance_of_lead(*_split(rates[name], rates[_WHOLE])))
-        better, worse = _split(rates[best], rates[_WHOLE])
-        best = best if chance_of_lead(better, worse) <= _BETTER_FORM else _WHOLE
-        behind, ahead = _split(_rates(baseline), rates[best])
+        played: dict[str, list[EpisodeRow]] = {name: [] for name in forms}
+        racing = list(forms) if bank else []
+        for share in (rollouts // 2, rollouts - rollouts // 2) if racing else ():
+            draws = self._next_draws(share // len(racing))
+            rows = iter(self._play([self._rollout(forms[name], *draw, name) for name in racing for draw in draws]))
+            for name in racing:
+                played[name] += islice(rows, len(draws))
+            racing = sorted(racing, key=lambda name: (-_win_rate(played[name]), name != _WHOLE))[:_FINALISTS]
+        best = racing[0] if racing else _WHOLE
+        behind, ahead = _split(_rates(baseline), _rates(played[best]))
         if chance_of_lead(behind, ahead) <= HARMFUL:
             return list(before), f"its bank did worse than the one before on {behind} tasks, and better on {ahead}"
-        return forms[best], f"the kind {best} alone did better than all kinds on {better} tasks, and worse on {worse}"
+        won = {name: f"{sum(row.record.won for row in rows)} of {len(rows)}" for name, rows in played.items()}
+        return forms[best], f"the kind {best} alone won {won[best]} rollouts, and all kinds together {won[_WHOLE]}"
 
     def _next_draws(self, count: int) -> list[tuple[Task, int]]:
         """The tasks in turn, each time with a new seed."""
@@ -101,6 +107,10 @@ class Selection:
     def _play(self, jobs: Sequence[Rollout]) -> list[EpisodeRow]:
         self.played += (rows := self.runner.run(jobs))
         return rows
+
+
+def _win_rate(rows: Sequence[EpisodeRow]) -> float:
+    return fmean([row.record.won for row in rows if row.record.graded] or [0])
 
 
 def _rates(rows: Sequence[EpisodeRow]) -> dict[str, float]:

@@ -16,8 +16,6 @@ from envrig.method.trials import TaskTrials
 from envrig.runner.jobs import Plan
 from envrig.runner.runner import Runner
 
-_FIRST_WAVE = 4
-
 
 def run_validate(context: RoundContext, decisions: Mapping[str, str]) -> None:
     """`decisions` are those of the reviews, by wrapper: no search goes on from an episode that may not be mined."""
@@ -57,10 +55,11 @@ def validate_wrappers(
 
     def plan(task: TaskTrials) -> Plan[None]:
         if objective.searches:
-            return Search(task, objective, (earlier or {}).get(task.proposal.brief.task.id, ())).run()
+            elsewhere = [candidate for other in finished for candidate in other.candidates]
+            return Search(task, objective, (earlier or {}).get(task.proposal.brief.task.id, ()), elsewhere).run()
         return _revise_until_accepted(task, objective)
 
-    for wave in _waves(proposals) if objective.wants_ladders or objective.searches else [proposals]:
+    for wave in _waves(proposals, objective.first_wave) if objective.first_wave else [proposals]:
         tasks = list(map(begin, wave))
         runner.drive(list(map(plan, tasks)))
         finished += tasks
@@ -81,12 +80,12 @@ def _revise_until_accepted(task: TaskTrials, objective: Objective) -> Plan[None]
             return
 
 
-def _waves(proposals: Sequence[ProposeJob]) -> Iterator[list[ProposeJob]]:
+def _waves(proposals: Sequence[ProposeJob], first: int) -> Iterator[list[ProposeJob]]:
     """A few tasks of each cluster, and then ever more. Each learns from earlier waves alone, whatever the timing."""
     clusters: defaultdict[str | None, list[ProposeJob]] = defaultdict(list)
     for proposal in proposals:
         clusters[proposal.cluster_id].append(proposal)
-    start, end = 0, _FIRST_WAVE
+    start, end = 0, first
     while wave := [proposal for members in clusters.values() for proposal in members[start:end]]:
         yield wave
         start, end = end, 4 * end

@@ -67,7 +67,7 @@ class Curator:
         return f"{number}. {clip(f'{skill.title} (when: {skill.when}) {skill.content}', cap)}{flaw}"
 
     def _edited(self, skills: Sequence[Skill], edits: Sequence[str]) -> list[Skill]:
-        left, result = dict(enumerate(skills, 1)), {}
+        left, result = dict(enumerate(skills, 1)), dict[tuple[int, int], Skill]()
         for edit in edits:
             numbers = [int(each) for each in re.findall(r"\d{1,6}", last_tagged(edit, "numbers"))]
             if members := [left.pop(number) for number in numbers if number in left]:

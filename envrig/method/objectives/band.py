@@ -24,6 +24,7 @@ class Band(Objective):
     """Each rollout goes to the candidate likeliest to be in band, until one is sure or none is worth more."""
 
     wants_ladders = True
+    first_wave = 4
 
     def direction(self, baseline: Sequence[Episode]) -> Direction | None:
         wins, losses = _count(baseline)

@@ -22,6 +22,7 @@ class Objective(ABC):
 
     wants_ladders: ClassVar = False  # whether it makes good use of several variants of a wrapper
     searches: ClassVar = False  # whether the search for a first win takes turns with the designer
+    first_wave: ClassVar = 0  # how many tasks of each cluster go first, for the rest to learn from. 0 is all
 
     params: DesignerParams
 

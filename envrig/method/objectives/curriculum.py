@@ -16,6 +16,7 @@ class Curriculum(Objective):
     """A wrapper gets one rollout: the baseline has the losses to compare with, and a new wrapper teaches more."""
 
     searches = True
+    first_wave = 1
 
     def direction(self, baseline: Sequence[Episode]) -> Direction | None:
         return "easier" if 2 * sum(episode.won for episode in baseline) < len(baseline) else None

@@ -1,6 +1,5 @@
 """Get a task a win in any wrapper, and then move the start back towards the bare task."""
 
-import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import count
@@ -8,41 +7,55 @@ from itertools import count
 from envrig.core import Action, Contract, Episode, Layer, Stage, Wrapper
 from envrig.method.objectives.base import Objective
 from envrig.method.objectives.trial import Candidate, Trial
+from envrig.method.rows import Origin
 from envrig.method.search.archive import Archive, actions_of
 from envrig.method.search.dead_ends import against_dead_ends
 from envrig.method.search.remedies import remedy_for
 from envrig.method.trials import TaskTrials
 from envrig.runner.jobs import Plan
 
+_PRIOR_TRIES = 4
 _ONWARD = "From the most promising point of its own rollouts, and without the steps that lost, the agent wins."
 _BACK = "From part of the way along its own win, the agent wins."
 
 
 @dataclass
 class Search:
-    """`earlier` are the task's episodes of earlier rounds, from which it goes on."""
+    """The work on one task.
+
+    Attributes:
+        earlier: Its episodes of earlier rounds, from which the search goes on.
+        elsewhere: What was tried on other tasks, in this round's earlier waves.
+    """
 
     trials: TaskTrials
     objective: Objective
     earlier: Sequence[Episode] = ()
+    elsewhere: Sequence[Candidate] = ()
 
     def run(self) -> Plan[None]:
         yield from self._find_a_win()
-        if os.environ.get("BACK", "1") == "1":
-            yield from self._move_back()
+        yield from self._move_back()
 
     def _find_a_win(self) -> Plan[None]:
-        """What has worked in the cluster comes first. Then the designer and the search take turns."""
+        """What has worked in the cluster comes first. Then the designer or the search, whichever is likelier to win."""
         brief = self.trials.proposal.brief
         if remedy := remedy_for(brief.task, self.trials.precedents):
             yield from self.objective.judge(self.trials.of_own(remedy, "cluster"))
         archive, searches = Archive(brief.task.goal, brief.max_steps), count(1)
-        for turn in count():
-            if self._accepted or not self._may_go_on:
-                return
-            mix = os.environ.get("MIX", "ds")
-            designed = (yield from self.trials.next_designed()) if mix[turn % len(mix)] == "d" else None
+        while self._may_go_on and not self._accepted:
+            is_designers_turn = self._chance_of("designer") >= self._chance_of("search")
+            designed = (yield from self.trials.next_designed()) if is_designers_turn else None
             yield from self.objective.judge(designed or self._searched(archive, next(searches)))
+
+    def _chance_of(self, origin: Origin) -> float:
+        """The share of its wrappers that won on other tasks, and less and less as they fail on this one."""
+        other, own = (
+            [each for each in candidates if each.row and each.row.origin == origin]
+            for candidates in (self.elsewhere, self.trials.candidates)
+        )
+        other = [each for each in other if each.row and each.row.expected != _BACK]  # those began from a known win
+        return (sum(each.wins for each in other) + 1) / (len(other) + _PRIOR_TRIES) / (1 + len(own))
 
     def _searched(self, archive: Archive, number: int) -> Trial:
         if wins := [episode for episode in self._episodes if episode.won_first_task]:
