@@ -4,7 +4,7 @@ import shutil
 from pathlib import Path
 
 import pytest
-from experiments import ROOT, SMALL, VARIABLES, call
+from experiments import ROOT, SMALL, VARIABLES, call, init
 from filelock import FileLock
 from hypothesis import settings
 from small_experiment import SmallExperiment
@@ -87,7 +87,7 @@ def first_run(tmp_path_factory):
     folder, output = shared / "my experiment", shared / "first-run.pickle"
     with FileLock(shared / "first-run.lock"):
         if not output.exists():
-            call(shared, "envrig", "init", folder.name)
+            init(folder)
             output.write_bytes(pickle.dumps(call(folder, "envrig", "run", *SMALL)))
     return shutil.copytree(folder, tmp_path_factory.mktemp("first") / folder.name), pickle.loads(output.read_bytes())
 

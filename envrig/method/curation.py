@@ -41,18 +41,20 @@ class Flaws:
         return ""
 
     def masked(self, skill: Skill) -> Skill:
-        """An example shows the way, and needs no model to leave out the values."""
-        if skill.kind != EXAMPLE:
+        """With a blank for each value that belongs to one task."""
+        if skill.data:
             return skill
-        when, content = (without(self.particulars(text), text) for text in (skill.when, skill.content))
-        return replace(skill, when=when, content=content)
+        title, when, content = (without(self.particulars(t), t) for t in (skill.title, skill.when, skill.content))
+        return replace(skill, title=title, when=when, content=content)
 
 
 def curated(
     kept: Sequence[Skill], distilled: Sequence[Skill], flaws: Flaws, curate: Curate | None, embed: Embed, limit: int
 ) -> tuple[list[Skill], list[Dropped]]:
     """The candidates, and each skill that is not among them with the reason."""
-    new = list(condensed(list(map(flaws.masked, distilled))))
+    # An example is meant to have blanks. Any other skill gets them only if there is no curator to send it back to.
+    blanked = [flaws.masked(skill) if skill.kind == EXAMPLE or not curate else skill for skill in distilled]
+    new = list(condensed(blanked))
     # Old skills have had more rounds to gather support, and would leave a full bank no room for new ones.
     old = best_supported(kept, limit - min(len(new), limit // _NEW_SKILL_SHARE))
     known = {skill.fingerprint for skill in kept}
@@ -68,6 +70,11 @@ def curated(
     sound = list({skill.fingerprint: skill for skill in edited if not flaw_in(skill)}.values())
     candidates = best_supported(sound, limit)
     dropped = [
+        *(
+            Dropped(skill, f"it {flaws(skill)}, and so got a blank there")
+            for skill, masked in zip(distilled, blanked, strict=True)
+            if skill != masked and skill.kind != EXAMPLE
+        ),
         *_missing(kept, old, "the bank was full"),
         *_missing(sound, candidates, "the bank was full"),
         *_missing([*old, *new], offered, "another skill says the same"),

@@ -12,7 +12,7 @@ from contextlib import contextmanager
 
 import gymnasium
 import pytest
-from experiments import ROOT, VARIABLES, call, sql
+from experiments import ROOT, VARIABLES, call, init, sql
 from gymnasium.utils.env_checker import check_env
 from toys import Counting, Scripted
 
@@ -205,7 +205,7 @@ def test_the_openenv_bridge_passes_the_checker_and_says_when_the_server_is_full_
 def test_the_pipeline_runs_on_it(bridge, tmp_path, guessing):
     options = LAKE if bridge == "gymnasium" else {"url": guessing, "success": "total > 0", "exact": True}
     settings = {"bridge": bridge, "train_tasks": 6, "eval_tasks": 10, "max_steps": 20} | options
-    call(tmp_path, "envrig", "init", ".")
+    init(tmp_path)
     call(
         tmp_path,
         "envrig",

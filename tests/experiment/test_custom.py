@@ -9,7 +9,7 @@ import subprocess
 import sys
 
 import pytest
-from experiments import ROOT, VARIABLES, call, rollouts_run, sql, stages_run
+from experiments import ROOT, VARIABLES, call, init, rollouts_run, sql, stages_run
 
 import envrig
 
@@ -149,7 +149,7 @@ def test_with_review_required_the_run_waits_and_only_approved_wrappers_are_mined
 
 @pytest.mark.full
 def test_a_band_and_chains_across_bridges_run_in_the_pipeline(tmp_path):
-    call(tmp_path, "envrig", "init", ".")
+    init(tmp_path)
     shutil.copy(ROOT / "tests" / "support" / "toys.py", tmp_path)
     settings = (
         "-Senv.bridge=toys:Counting",

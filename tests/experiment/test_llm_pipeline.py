@@ -14,7 +14,7 @@ from contextlib import suppress
 
 import psutil
 import pytest
-from experiments import ROOT, VARIABLES, all_rows, call, commit, rollouts_run, settings, sql, stages_run
+from experiments import ROOT, VARIABLES, all_rows, call, commit, init, rollouts_run, settings, sql, stages_run
 
 from envrig.testing import Response, ScriptedEndpoint, play_every_role
 
@@ -43,7 +43,7 @@ SETTINGS = settings(
 
 
 def new_experiment(folder):
-    call(folder.parent, "envrig", "init", folder.name)
+    init(folder)
     shutil.copy(ROOT / "tests" / "support" / "toys.py", folder)
     return folder
 

@@ -8,13 +8,13 @@ import subprocess
 import time
 
 import pytest
-from experiments import IDENTITY, ROOT, SMALL, VARIABLES, all_rows, call, commit, rollouts_run, sql, stages_run
+from experiments import IDENTITY, ROOT, SMALL, VARIABLES, all_rows, call, commit, init, rollouts_run, sql, stages_run
 
 pytestmark = pytest.mark.slow
 
 
 def test_one_worker_gives_the_same_rows_as_two_even_after_a_kill(first_run, tmp_path):
-    call(tmp_path, "envrig", "init", ".")
+    init(tmp_path)
     command = ["envrig", "run", *SMALL, "-S", "workers=1"]
     with subprocess.Popen(command, cwd=tmp_path, env=VARIABLES, start_new_session=True, stderr=subprocess.PIPE) as run:
         next(line for line in run.stderr if b"envrig.stages validate" in line)

@@ -4,7 +4,7 @@ import csv
 import json
 
 import pytest
-from experiments import call, rollouts_run, settings, sql, stages_run
+from experiments import call, init, rollouts_run, settings, sql, stages_run
 
 from envrig.experiment.commands.scale import Point, rollouts_needed
 
@@ -80,7 +80,7 @@ def test_the_rollouts_needed_are_those_for_the_best_rate_that_both_arms_reach():
 
 @pytest.mark.slow
 def test_an_own_wrapping_arm_is_diagnosed_by_its_own_failures_in_a_later_round(tmp_path):
-    call(tmp_path, "envrig", "init", ".")
+    init(tmp_path)
     small = (
         "env.train_tasks=3",
         "env.eval_tasks=2",

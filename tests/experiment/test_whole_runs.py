@@ -3,7 +3,7 @@
 import shutil
 
 import pytest
-from experiments import call, commit, rollouts_run, settings, sql, stages_run
+from experiments import call, commit, init, rollouts_run, settings, sql, stages_run
 from small_experiment import DOOR, SPEAKER, readable
 
 from envrig.testing import ScriptedEndpoint
@@ -40,7 +40,7 @@ class Miner:
 def played(tmp_path_factory):
     """Its tool shows a key, its bridge has a password, and all three roles are the user's own."""
     folder = tmp_path_factory.mktemp("whole") / "first"
-    call(folder.parent, "envrig", "init", folder.name)
+    init(folder)
     opening = "f\"{os.environ['DESK_API_KEY']} {self.database}\""
     (folder / "door.py").write_text(DOOR.format(wanted='json.load(open("rules.json"))', opening=opening))
     (folder / "speaker.py").write_text(SPEAKER.format(first="pass", word='"open" if "0" not in env.goal else "no"'))

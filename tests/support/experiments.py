@@ -4,6 +4,7 @@ import io
 import json
 import os
 import re
+import shutil
 import subprocess
 import sys
 from contextlib import redirect_stdout
@@ -31,6 +32,13 @@ def call(folder, *command, check=True, tracebacks=False, **variables):
     assert (done.returncode == 0) == check, done.stdout + done.stderr
     assert tracebacks or "Traceback" not in done.stdout + done.stderr
     return done
+
+
+def init(folder):
+    """An experiment with the params' defaults, which has one seed where the preset `offline` has many."""
+    folder.mkdir(exist_ok=True)
+    call(folder.parent, "envrig", "init", folder.name)
+    shutil.copyfile(ROOT / "envrig" / "experiment" / "template" / "params.yaml", folder / "params.yaml")
 
 
 def settings(*pairs):
