@@ -1,16 +1,18 @@
+# Sized for the offline roles. Before you pay for a model, set seeds: [0], since each costs as much as the first.
+
 env:
   bridge: alfworld     # an installed bridge, or module:name
   data: ""             # a path for the bridge; without one, alfworld generates tasks
-  train_tasks: 20      # the most tasks to learn from
+  train_tasks: 16      # the most tasks to learn from
   dev_tasks: 100       # the most to tune on, from the rest of the training split
-  eval_tasks: 200      # the most to score, per split
+  eval_tasks: 30       # the most to score, per split
   eval_splits: []      # [] scores the held-out splits; use [dev] while you tune
   max_steps: 50
   timeout: 600         # seconds after which a call into the environment counts as hung
   # Other keys go to the bridge's constructor.
 
 other_envs: {}         # for Chains across bridges, such as {puzzles: {bridge: toy24}}
-seeds: [0]             # each one repeats the whole experiment
+seeds: [0, 1, 2, 3, 4, 5, 6, 7] # each one repeats the whole experiment
 rounds: 1              # each further one designs against what the agent still fails with its skills
 stop_early: true       # after a later round that adds nothing
 start_banks: {}        # by round, a folder of skills that reshaped starts from in place of its last bank
@@ -37,7 +39,7 @@ agent:
   max_seconds: 600     # for an agent of your own, which is then stopped and graded
 
 baseline:
-  rollouts: 5          # per training task
+  rollouts: 1          # per training task
 
 cluster:
   imported: false      # true: flaws in the logs of `envrig import` join the clusters, and steer generate

@@ -5,6 +5,7 @@ import pytest
 from experiments import ROOT
 
 from envrig import EnvrigError
+from envrig.experiment.presets import PRESETS
 from envrig.params import Params
 from envrig.params.file import load_params, set_params
 
@@ -21,12 +22,13 @@ def test_the_template_holds_the_defaults(path):
 
 
 @pytest.mark.parametrize("name", ["dvc.yaml", "params.yaml", "prefect.yaml", "prefect.toml"])
-def test_the_checkout_is_the_experiment_that_init_copies(name):
+def test_the_checkout_is_the_experiment_that_init_makes(name, path):
     # From git's index, since `envrig run -S` edits the file itself.
     staged = subprocess.run(["git", "show", f":{name}"], cwd=ROOT, capture_output=True, text=True)
     if staged.returncode:
         pytest.skip("needs a git checkout")
-    assert staged.stdout == (TEMPLATE / name).read_text()
+    set_params(path, (preset := PRESETS["offline"]).settings)
+    assert staged.stdout == (preset.header + path.read_text() if name == path.name else (TEMPLATE / name).read_text())
 
 
 def test_settings_are_typed_and_keep_the_comments(path):

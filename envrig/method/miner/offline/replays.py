@@ -1,10 +1,11 @@
 """What replays show of a win: which steps it needed, and what there was to read along it."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Sequence
+from itertools import compress
 
-from envrig.agents.offline.commands import content_words, env_actions, mentions, moves_of, parse, things_in
-from envrig.core import Action, Episode, Replayer
+from envrig.agents.offline.commands import Command, content_words, env_actions, mentions, moves_of, parse, things_in
+from envrig.core import Action, Episode, Replayer, Step
 
 _MAX_FORMS, _MAX_OF_A_FORM = 20, 30
 
@@ -14,38 +15,58 @@ def shrink(win: Episode, replayer: Replayer) -> Episode | None:
     best = replayer.wins(win, env_actions(step for step in win.steps if step.part == 0))
     if best is None:
         return None
-    tried: set[tuple[str, ...]] = set()
-    shrinking = True
-    spare = min(_MAX_FORMS, replayer.left // 3)  # for `harmless_replies`
-    while shrinking:
-        shrinking = False
-        for shorter in _cuts(env_actions(best), content_words(win.goal)):
-            if replayer.left <= spare:
-                break
-            key = tuple(map(str, shorter))
-            if key not in tried and (steps := replayer.wins(win, shorter)):
-                best, shrinking = steps, True
-                break
-            tried.add(key)
-    return Episode(win.task_id, win.goal, win.seed, best[0], tuple(best[1:]), win.verdict, id=win.id)
+    shrinker = _Shrinker(win, replayer, best)
+    shrinker.run()
+    opening, *steps = shrinker.best
+    return Episode(win.task_id, win.goal, win.seed, opening, tuple(steps), win.verdict, id=win.id)
 
 
-def _cuts(actions: list[Action], goal: frozenset[str]) -> Iterator[list[Action]]:
-    """Shorter paths, the largest cuts first."""
-    commands = [parse(str(action)) for action in actions]
-    related = things_in(command for command in commands if any(mentions(goal, kind) for kind in command.kinds))
-    shares_thing = [not related.isdisjoint(command.things) for command in commands]
-    # A step may serve only to make the next one possible.
-    for keep in (shares_thing, [any(shares_thing[at : at + 2]) for at in range(len(actions))]):
-        if not all(keep):
-            yield [action for action, kept in zip(actions, keep, strict=True) if kept]
-    size = len(actions) // 2
-    while size >= 1:
-        for start in range(0, len(actions) - size + 1, max(1, size // 2)):
-            yield actions[:start] + actions[start + size :]
-        size = size // 2 if size > 6 else size - 1
-    for thing in dict.fromkeys(thing for command in commands for thing in command.things):
-        yield [action for action, command in zip(actions, commands, strict=True) if thing not in command.things]
+class _Shrinker:
+    """Tries shorter paths, the likeliest and largest cuts first, and keeps each that still wins."""
+
+    def __init__(self, win: Episode, replayer: Replayer, best: list[Step]) -> None:
+        self._win, self._replayer, self.best = win, replayer, best
+        self._tried: set[tuple[str, ...]] = set()
+        self._spare = min(_MAX_FORMS, replayer.left // 3)  # for `harmless_replies`
+
+    def run(self) -> None:
+        before = None
+        while before is not self.best:
+            before = self.best
+            self._keep_what_concerns_the_goal()
+            for form in dict.fromkeys(command.form for command in self._commands):
+                self._keep([command.form != form for command in self._commands])
+            for thing in dict.fromkeys(thing for command in self._commands for thing in command.things):
+                self._keep([thing not in command.things for command in self._commands])
+            size = len(self._commands) // 2
+            while size >= 1:
+                self._cut_runs_of(size)
+                size = min(size // 2 if size > 6 else size - 1, len(self._commands) // 2)
+
+    @property
+    def _commands(self) -> list[Command]:
+        return [parse(str(action)) for action in env_actions(self.best)]
+
+    def _keep_what_concerns_the_goal(self) -> None:
+        goal, commands = content_words(self._win.goal), self._commands
+        related = things_in(command for command in commands if any(mentions(goal, kind) for kind in command.kinds))
+        shares_thing = [not related.isdisjoint(command.things) for command in commands]
+        if not self._keep(shares_thing):  # a step may serve only to make the next one possible
+            self._keep([any(shares_thing[at : at + 2]) for at in range(len(commands))])
+
+    def _cut_runs_of(self, size: int) -> None:
+        start = 0
+        while start + size <= (count := len(self.best) - 1):
+            if not self._keep([not start <= at < start + size for at in range(count)]):
+                start += max(1, size // 2)
+
+    def _keep(self, kept: Sequence[bool]) -> bool:
+        shorter = list(compress(env_actions(self.best), kept))
+        if all(kept) or (key := tuple(map(str, shorter))) in self._tried or self._replayer.left <= self._spare:
+            return False
+        self._tried.add(key)
+        self.best = (steps := self._replayer.wins(self._win, shorter)) or self.best
+        return bool(steps)
 
 
 def harmless_replies(win: Episode, replayer: Replayer) -> list[dict[str, str]]:
