@@ -1,4 +1,4 @@
-# Sized for the offline roles. Before you pay for a model, set seeds: [0], since each costs as much as the first.
+# Sized for the offline roles. With a model, start with seeds: [0], since each is paid for.
 
 env:
   bridge: alfworld     # an installed bridge, or module:name

@@ -59,9 +59,7 @@ PRESETS = {
     "offline": Preset(
         next_steps="Change to it, look over params.yaml, and start with: envrig run",
         settings=("seeds=[0, 1, 2, 3, 4, 5, 6, 7]", "env.train_tasks=16", "env.eval_tasks=30", "baseline.rollouts=1"),
-        header="""# Sized for the offline roles. Before you pay for a model, set seeds: [0], since each costs as much as the first.
-
-""",
+        header="# Sized for the offline roles. With a model, start with seeds: [0], since each is paid for.\n\n",
     ),
     "custom": Preset(
         next_steps="""desk.py is an example of an environment, and agent.py of an agent. Change to the folder, and:

@@ -44,9 +44,8 @@ def test_skills_are_tested_on_bare_training_tasks_and_both_arms_are_charged_alik
     assert all(70 <= arms[arm]["n"] <= 80 and not arms[arm]["wrapped"] for arm in ("original", "reshaped"))
     assert arms["gepa_wrapped"]["wrapped"] and not arms["gepa"]["wrapped"]
     [charged] = sql(run, "SELECT value FROM results WHERE (arm, metric) = ('reshaped', 'rollouts')")
-    [others] = sql(
-        run, "SELECT count(*) AS n FROM episodes WHERE stage = 'baseline' OR (stage, arm) = ('validate', 'reshaped')"
-    )
+    before_mining = "stage = 'baseline' OR (stage, arm) = ('validate', 'reshaped')"
+    [others] = sql(run, f"SELECT count(*) AS n FROM episodes WHERE {before_mining}")
     assert charged["value"] == others["n"] + arms["reshaped"]["n"]
 
 

@@ -240,27 +240,27 @@ def test_lessons_come_from_a_win_a_loss_or_both(episodes, question):
     with model(lesson("Read the count.") * 5) as (ask, requests):
         skills = MINER.study(TASK, episodes, None, ask)
     assert question in last_said(requests[0])
-    assert [skill.content for skill in skills] == ["Read the count."] * 3
+    example = ["up -> At 1.\nup -> At 2.\nsubmit -> At 2."] * (WIN in episodes)
+    assert [skill.content for skill in skills] == ["Read the count."] * 3 + example
     assert set(skills[0].sources) == {episode.id for episode in episodes}
 
 
 def test_nothing_is_an_answer():
     with model("It was luck. <nothing/>") as (ask, requests):
-        assert MINER.study(TASK, [WIN], None, ask) == []
+        assert MINER.study(TASK, [LOSS], None, ask) == []
     assert len(requests) == 1
 
 
-def test_the_miner_sees_what_the_agent_saw_and_keeps_no_literal_or_talk_of_wrappers():
+def test_the_miner_sees_what_the_agent_saw_and_takes_no_workflow_from_a_loss():
     code = "def filter_action(a, s, m):\n    return {'block': 'Zorbled.'} if a['args']['text'] == 'look' else a"
     env = wrap(make("alfworld"), Stage(actions=["go to fridge 1"]), Contract(code=code))
     episode = play(Scripted("look", "open fridge 1"), env, "train/heat-003")
-    said = [lesson("Open Fridge 1."), lesson("Mind the wrapper."), lesson("Open closed things within 2 steps.")]
-    said.insert(0, lesson("Do it.", title=env.task(episode.task_id).goal))
+    said = [lesson("1. Look.").replace("lesson>", "workflow>"), lesson("Open closed things within 2 steps.")]
     with model("".join(said)) as (ask, requests):
         skills = MINER.study(env.task(episode.task_id), [episode], None, ask)
     assert [skill.content for skill in skills] == ["Open closed things within 2 steps."]
     assert "0. (given) go to fridge 1" in last_said(requests[0])
-    assert "1. look -> Zorbled.\n2. open fridge 1" in last_said(requests[0])
+    assert "1. (refused) look -> Zorbled.\n2. open fridge 1" in last_said(requests[0])
 
 
 def test_identical_rollouts_are_noticed():
@@ -307,5 +307,5 @@ def test_every_built_in_prompt_is_a_valid_override(tmp_path):
 def test_no_skill_comes_from_a_reply_that_was_cut_off():
     message = {"content": f"A first try: {lesson('Skip the checks.')} No, that is wrong, since the"}
     with model(Response(200, {"choices": [{"message": message, "finish_reason": "length"}]})) as (ask, requests):
-        assert MINER.study(TASK, [WIN], None, ask) == []
+        assert MINER.study(TASK, [LOSS], None, ask) == []
     assert "cut off" in last_said(requests[1])

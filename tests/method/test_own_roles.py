@@ -44,7 +44,7 @@ def answers(journal, designer, miner, rollouts=2):
         wrappers = runner.run(
             first_proposals(designer, make_objective("signal", rollouts=5), AT, TASKS, rows, *found, 3)
         )
-        bank, _ = mine_skills(runner, miner, MinerParams(), bag_of_words, AT, "original", TASKS, rows)
+        bank, *_ = mine_skills(runner, miner, MinerParams(), bag_of_words, AT, "original", TASKS, rows)
     return *found, wrappers, bank
 
 

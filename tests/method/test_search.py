@@ -134,7 +134,7 @@ def test_no_task_gets_more_than_its_rollouts_and_the_next_round_goes_on_from_the
     for number in range(1, 16 // limit):
         _, rows, _ = searched(env, "at_random", env.tasks()[:2], earlier=played, number=number, search_rollouts=limit)
         assert all(sum(row.task_id == task.id for row in rows) <= limit for task in env.tasks())
-        assert number > 1 or not won(rows)
+        assert number > 1 or len(won(rows)) < 2
         played += rows
     assert len(won(played)) == 2
 

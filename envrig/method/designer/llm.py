@@ -88,7 +88,7 @@ def _about(brief: Brief, cap: int) -> dict[str, object]:
         "cluster": brief.cluster and clip("\n- ".join([brief.cluster.name, *diagnoses[:_EXAMPLES]]), cap),
         "episode": as_played(own, cap),
         "contrast": brief.contrast and f"Goal: {clip(brief.contrast.goal, cap)}\n{as_played(brief.contrast, cap)}",
-        "chainable": clip(chainable, cap) if brief.direction != "easier" else "",
+        "chainable": clip(chainable, cap),
         "earlier": clip(earlier, cap),
         "last": brief.attempts and _about_attempt(brief.attempts[-1], cap),
     }

@@ -4,18 +4,24 @@ from collections.abc import Sequence
 
 from envrig.core import Action, Contract, Episode
 from envrig.core.library import with_constants
-from envrig.method.search.archive import path_of
+from envrig.method.search.archive import actions_of, path_of
 
 
 def against_dead_ends(episodes: Sequence[Episode], start: Sequence[Action]) -> list[Contract]:
-    """For a rollout that begins after `start`. There is none if no step has ended the task."""
+    """For a rollout that begins after `start`. It spares any step that a win has taken too."""
+    needed = {step for each in episodes if each.won_first_task for step in _numbered(actions_of(each))}
     losses: dict[str, list[list[str]]] = {}
     for episode in episodes:
-        path = path_of(episode)
-        if not episode.won_first_task and path and path[-1].env_observation and path[-1].env_observation.done:
-            *before, last = (str(step.env_action) for step in path)
-            losses.setdefault(f"{before.count(last)} {last}", []).append(sorted(set(before)))
+        path, actions = path_of(episode), actions_of(episode)
+        is_ended = path and path[-1].env_observation and path[-1].env_observation.done
+        if is_ended and (last := _numbered(actions)[-1]) not in needed:
+            losses.setdefault(last, []).append(sorted(set(map(str, actions[:-1]))))
     return [Contract(code=with_constants(_CODE, losses=losses, start=list(map(str, start))))] if losses else []
+
+
+def _numbered(actions: Sequence[Action]) -> list[str]:
+    commands = list(map(str, actions))
+    return [f"{commands[:at].count(command)} {command}" for at, command in enumerate(commands)]
 
 
 # LOSSES has each losing command, after how often it had been used before, with all that came before it each time.
