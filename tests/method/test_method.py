@@ -10,10 +10,12 @@ from toys import Counting, Faulty, InlineRunner, bag_of_words, make_objective
 from envrig import Action, Chain, Contract, EnvrigError, Skill, Stage, Wrapper
 from envrig.method.baseline import play_baseline
 from envrig.method.cluster import cluster_failures, group
+from envrig.method.context import minable
 from envrig.method.control import play_control
+from envrig.method.curation import best_supported, deduplicate
 from envrig.method.evaluate import evaluate_arms
 from envrig.method.generate import ProposeJob, first_proposals
-from envrig.method.mine import best_supported, deduplicate, minable, mine_skills
+from envrig.method.mine import mine_skills
 from envrig.method.protocols import Brief
 from envrig.method.retrieval import retrieve, skills_by_task
 from envrig.method.roles import Role
