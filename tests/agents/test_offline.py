@@ -244,7 +244,7 @@ def test_the_same_roles_learn_unrelated_environments(env):
     held_out = [task for task in env.tasks() if task.split != "train"][:18]
     played = play_baseline(runner, ArmAgent(rollout_config, at), training, 20)
     miner = Role("miner", "offline")
-    skills, _ = mine_skills(runner, miner, MinerParams(), bag_of_words, at, "original", training, played)
+    skills, *_ = mine_skills(runner, miner, MinerParams(), bag_of_words, at, "original", training, played)
     banks = {"none": [], "original": skills}
     rows = evaluate_arms(
         runner,
