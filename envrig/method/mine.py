@@ -95,18 +95,20 @@ def mine_skills(
 def _studies(
     miner: Role, params: MinerParams, at: Round, tasks: Sequence[Task], episodes: Sequence[EpisodeRow]
 ) -> list[MineJob]:
-    """A miner that names the type of its notes studies each round by itself, and only once."""
+    """A miner that names the type of its notes studies each round once, with replays up to a task's first win."""
     keeps_notes = hasattr(miner.build(), "NOTES")
     version, studies = digest(miner.version, miner.context) if keeps_notes else "", []
     batches: defaultdict[tuple[str, int], list[EpisodeRow]] = defaultdict(list)
     for row in sorted(episodes, key=lambda row: row.episode_id):
         if row.record.graded:
             batches[row.task_id, row.round or 1 if keeps_notes else at.number].append(row)
+    won: set[str] = set()
     for task, number in product(tasks, range(1, at.number + 1)):
         if rows := batches.get((task.id, number)):
             covered = version and digest(version, [row.key or row.episode_id for row in rows])
-            records = [row.record for row in rows]
-            studies.append(MineJob(miner, Round(at.seed, number), task, records, params.max_replays, covered))
+            records, replays = [row.record for row in rows], 0 if task.id in won else params.max_replays
+            studies.append(MineJob(miner, Round(at.seed, number), task, records, replays, covered))
+            won.update(each.task_id for each in records if each.won_first_task)
     return studies
 
 
