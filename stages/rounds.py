@@ -42,4 +42,5 @@ def _may_add_more(run: StageRun, last: int) -> bool:
     """A round that starts from a bank of the user's choice is always played."""
     if last == 1 or max(run.params.start_banks, default=0) > last:
         return True
-    return any(added_something(layout.round_folder, Round(seed, last)) for seed in run.params.seeds)
+    arms = run.params.trained_arms
+    return any(added_something(layout.round_folder, Round(seed, last), arms) for seed in run.params.seeds)

@@ -64,7 +64,7 @@ def test_a_damaged_file_is_read_or_refused_by_name(name, tmp_path):
             read(file)
         except EnvrigError as error:
             refused += 1
-            assert any(place in str(error) for place in (name, "bridge", "llm.")), text
+            assert any(place in str(error) for place in (name, "bridge", "llm.", "dask.")), text
     assert 0 < refused < 150
 
 

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import accumulate, groupby
+from itertools import accumulate
 
 from envrig.agents import actions
 from envrig.agents.conversation import Conversation, user_message
@@ -11,7 +11,7 @@ from envrig.agents.reply_format import choose_format, request_options
 from envrig.agents.text_calls import CallReader, Written
 from envrig.core import Action, Attachment, Observation, Session, Skill, Tool
 from envrig.core.calls import REASONING, Reply
-from envrig.core.skill import EXAMPLE
+from envrig.core.skill import as_prompt
 from envrig.models.chat import Chat, FormatError
 from envrig.models.model import Model
 from envrig.utils.errors import ModelError
@@ -179,19 +179,9 @@ class _Dialogue:
 
 
 def _listed(skills: Sequence[Skill], characters: int) -> str:
-    """The most relevant that fit, in an order that no task changes, so that providers can cache a whole bank."""
-    sizes = accumulate(len(_written([skill])) + 1 for skill in skills)
-    fitting = skills[: max(sum(size <= characters for size in sizes), 1)]
-    # Examples go last, nearest to the task, and those of one kind of task share a heading.
-    ordered = sorted(fitting, key=lambda skill: (skill.kind == EXAMPLE, skill.title, skill.when, skill.content))
-    groups = groupby(ordered, key=lambda skill: (skill.kind == EXAMPLE, skill.title, skill.when))
-    return clip("\n".join(_written(list(group)) for _, group in groups), characters)
-
-
-def _written(alike: Sequence[Skill]) -> str:
-    if alike[0].kind != EXAMPLE:
-        return "\n".join(f"- {skill.title} (when: {skill.when}) {skill.content}" for skill in alike)
-    return "\n".join([f"{alike[0].title} (when: {alike[0].when}):", *(f"- {skill.content}" for skill in alike)])
+    """The most relevant that fit."""
+    sizes = accumulate(len(as_prompt([skill])) + 1 for skill in skills)
+    return clip(as_prompt(skills[: max(sum(size <= characters for size in sizes), 1)]), characters)
 
 
 def _without(goal: str, opening: Observation) -> Observation:

@@ -1,6 +1,8 @@
 """A lesson that an agent can use on a later task."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
+from itertools import groupby
 from typing import Any
 
 from envrig.utils.identity import digest
@@ -38,3 +40,15 @@ class Skill:
     def fingerprint(self) -> str:
         """Covers all that can change what an agent does with the skill."""
         return digest(self.title, self.when, self.content, self.kind, self.data)
+
+
+def as_prompt(skills: Iterable[Skill]) -> str:
+    """In an order that no task changes, so that providers can cache a whole bank.
+
+    Examples go last, nearest to the task, and those of one kind of task share a heading.
+    """
+    ordered = sorted(skills, key=lambda skill: (skill.kind == EXAMPLE, skill.title, skill.when, skill.content))
+    lines = [f"- {skill.title} (when: {skill.when}) {skill.content}" for skill in ordered if skill.kind != EXAMPLE]
+    for (title, when), alike in groupby(ordered[len(lines) :], key=lambda skill: (skill.title, skill.when)):
+        lines += [f"{title} (when: {when}):", *(f"- {skill.content}" for skill in alike)]
+    return "\n".join(lines)

@@ -2,15 +2,16 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any, ClassVar, Protocol, TypeVar
 
-from envrig.core import Environment, Skill, Task
+from envrig.core import Contract, Environment, Skill, Task
 from envrig.method.embedding import Embed
 from envrig.method.protocols import Link
 from envrig.method.retrieval import ConversationBank, bank_of, fits_whole, skills_by_task
 from envrig.method.roles import Role, RoleName
-from envrig.method.rollouts import ArmAgent, RolloutConfig
+from envrig.method.rollouts import ArmAgent, RolloutConfig, without_own_skills
 from envrig.method.rows import CallRow, EpisodeRow, Round, SkillRow, WrapperRow
 from envrig.method.steps import StepRow, step_rows
 from envrig.params import RESHAPED, Params
@@ -99,8 +100,8 @@ class RoundContext:
         return self.bank(arm, Round(self.at.seed, self.at.number - 1)) if self.at.number > 1 else []
 
     def agent(self, arm: str, tasks: Sequence[Task]) -> ArmAgent:
-        """The arm's agent as it enters this round."""
-        return self.agent_with(self.bank_before(arm), arm, tasks)
+        """The arm's agent as it enters this round, for training tasks."""
+        return self.in_training(self.agent_with(self.bank_before(arm), arm, tasks))
 
     def agent_with(self, bank: Sequence[SkillRow], arm: str, tasks: Sequence[Task]) -> ArmAgent:
         return ArmAgent(
@@ -112,9 +113,14 @@ class RoundContext:
             conversation_bank(self.components, {row.skill_id: row.skill for row in bank}),
         )
 
-    def source_tasks(self) -> dict[str, str]:
-        """The task of each episode that can have been mined so far, by its id."""
-        rounds = (Round(self.at.seed, number) for number in range(1, self.at.number + 1))
+    def in_training(self, agent: ArmAgent) -> ArmAgent:
+        return without_own_skills(agent, self._source_tasks) if agent.skills else agent
+
+    @cached_property
+    def _source_tasks(self) -> dict[str, str]:
+        """The task of each episode that has been mined so far, by its id."""
+        last = self.at.number - (self.stage != "mine")
+        rounds = (Round(self.at.seed, number) for number in range(1, last + 1))
         files = (self.folder_of(stage, at) / f"{EpisodeRow.FILE}.parquet" for at in rounds for stage in _MINED_STAGES)
         return dict(row for file in files for row in scan(file).select("episode_id", "task_id").collect().rows())
 
@@ -133,15 +139,24 @@ def minable(
     Each is told the weakness that its wrapper drilled.
     """
     by_default = "rejected" if review_required else "approved"
-    barred = {
-        w.wrapper_id for w in wrappers if w.status == "refused" or decisions.get(w.wrapper_id, by_default) != "approved"
-    }
+    rejected = [each for each in wrappers if decisions.get(each.wrapper_id) == "rejected"]
+
+    def decision_on(wrapper: WrapperRow) -> str:
+        is_copy = any(_shares_a_copied_contract(wrapper, other) for other in rejected)
+        return decisions.get(wrapper.wrapper_id, "rejected" if is_copy else by_default)
+
+    barred = {each.wrapper_id for each in wrappers if each.status == "refused" or decision_on(each) != "approved"}
     drilled: dict[str | None, str] = {each.wrapper_id: each.weakness for each in wrappers if each.weakness}
     return [
         replace(row, record=replace(row.record, weakness=drilled[row.wrapper_id])) if row.wrapper_id in drilled else row
         for row in episodes
         if row.wrapper_id not in barred
     ]
+
+
+def _shares_a_copied_contract(one: WrapperRow, other: WrapperRow) -> bool:
+    shared = (layer for layer in one.layers if isinstance(layer, Contract) and layer in other.layers)
+    return {one.origin, other.origin} != {"designer"} and any(shared)
 
 
 def require_some_action(context: RoundContext, agent: Role, rows: Sequence[EpisodeRow]) -> None:

@@ -16,13 +16,13 @@ from envrig.method.embedding import Embed
 from envrig.method.particulars import Particulars
 from envrig.method.retrieval import bank_of
 from envrig.method.roles import Role
-from envrig.method.rollouts import graded_by_task
+from envrig.method.rollouts import ArmAgent, graded_by_task
 from envrig.method.rows import DroppedSkillRow, EpisodeRow, MiningRow, Round, SkillRow, TaskRow
-from envrig.method.selection import Selection
+from envrig.method.skill_tests import SkillTests
 from envrig.method.study import MineJob, lessons_from
 from envrig.params import RESHAPED, MinerParams
 from envrig.runner.runner import Runner
-from envrig.utils.identity import digest
+from envrig.utils.identity import digest, source_digest
 from envrig.utils.masking import masked
 
 _SKILLS = TypeAdapter(list[Skill])
@@ -97,7 +97,7 @@ def _studies(
 ) -> list[MineJob]:
     """A miner that names the type of its notes studies each round once, with replays up to a task's first win."""
     keeps_notes = hasattr(miner.build(), "NOTES")
-    version, studies = digest(miner.version, miner.context) if keeps_notes else "", []
+    version, studies = digest(miner.version, miner.context, source_digest("envrig.agents")) if keeps_notes else "", []
     batches: defaultdict[tuple[str, int], list[EpisodeRow]] = defaultdict(list)
     for row in sorted(episodes, key=lambda row: row.episode_id):
         if row.record.graded:
@@ -105,7 +105,7 @@ def _studies(
     won: set[str] = set()
     for task, number in product(tasks, range(1, at.number + 1)):
         if rows := batches.get((task.id, number)):
-            covered = version and digest(version, [row.key or row.episode_id for row in rows])
+            covered = version and digest(version, [(row.key or row.episode_id, row.record.weakness) for row in rows])
             records, replays = [row.record for row in rows], 0 if task.id in won else params.max_replays
             studies.append(MineJob(miner, Round(at.seed, number), task, records, replays, covered))
             won.update(each.task_id for each in records if each.won_first_task)
@@ -116,7 +116,7 @@ def _curate(
     runner: Runner, miner: Role, bank: Sequence[Skill], new: Sequence[Skill], flaw_in: Callable[[Skill], str]
 ) -> list[Skill]:
     """The answer of a miner that may call a model by itself is kept."""
-    key = miner.is_unmetered and digest("curated", miner.version, miner.context, bank, new)
+    key = miner.is_unmetered and digest("curated", miner.version, miner.context, bank, new, list(map(flaw_in, new)))
     if key and (kept := runner.journal.get(key)):
         return _SKILLS.validate_json(kept)
     skills: list[Skill] = masked(runner.run_here("miner", "curate", lambda: miner.build().curate(bank, new, flaw_in)))
@@ -130,12 +130,14 @@ def _tested(context: RoundContext, arm: str, mined: Mined) -> Mined:
     rollouts = context.params.test_rollouts(arm) * len(context.tasks)
     if not rollouts or {row.skill.fingerprint for row in mined.bank} <= {row.skill.fingerprint for row in before}:
         return mined
-    selection = Selection(
-        context.runner, lambda bank, task: context.agent_with(bank, arm, [task]), context.tasks, context.source_tasks()
-    )
-    bank, dropped = selection.select(mined.bank, before, context.baseline(arm), rollouts)
+
+    def agent_with(bank: Sequence[SkillRow], task: Task) -> ArmAgent:
+        return context.in_training(context.agent_with(bank, arm, [task]))
+
+    tests = SkillTests(context.runner, agent_with, context.tasks)
+    bank, dropped = tests.select(mined.bank, before, context.baseline(arm), rollouts)
     bank = [
         replace(row, skill_id=digest(at, arm, row.skill.fingerprint), seed=at.seed, round=at.number, arm=arm)
         for row in bank
     ]
-    return Mined(bank, mined.spent, [*mined.dropped, *dropped], selection.played)
+    return Mined(bank, mined.spent, [*mined.dropped, *dropped], tests.played)

@@ -3,13 +3,15 @@
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
+from itertools import pairwise
 
 from envrig.core import Episode, Task
 
 # A name, number, path or address with a digit in it, and a thing with a short number.
 _LITERAL = re.compile(r"(?<![\w./@-])(?=[\w.,/@-]*\d)\w[\w.,/@-]+\w|\b[^\W\d]+ \d{1,2}\b")
 _SINGLED_OUT = re.compile(r"""\b\d+\b(?![.,]\d)|(?<=[a-z,:] )[A-Z]\w+|(?<=['"`])\w[^'"`\n]{0,60}(?=['"`])""")
-_MAX_ANSWER = 80  # characters. A longer argument is code or prose.
+_LIST_MARKER = re.compile(r"(?:^|(?<=[.:;] ))\d{1,2}[.)](?= \w)", re.MULTILINE)
+_MAX_ANSWER_WORDS = 12  # a longer argument is code or prose
 
 
 def literals_in_feedback(feedback: str) -> set[str]:
@@ -18,7 +20,7 @@ def literals_in_feedback(feedback: str) -> set[str]:
 
 
 class Particulars:
-    """A value that a second task has too, such as `fridge 1` or `python3`, belongs to the environment."""
+    """A value that a second task has too, such as `gate 1` or `python3`, belongs to the environment."""
 
     def __init__(self, tasks: Sequence[Task], episodes: Mapping[str, Sequence[Episode]]) -> None:
         self._tasks, self._episodes = tasks, episodes
@@ -26,7 +28,7 @@ class Particulars:
 
     def __call__(self, text: str) -> list[str]:
         """Those that the text states, the longest first."""
-        text = text.lower()
+        text = _LIST_MARKER.sub("", text.lower()) if re.search(r"\b1[.)] ", text) else text.lower()
         found = (value for value in self._values if value in text and _whole(value).search(text))
         return [value for value in found if self._belongs_to_one(value)]
 
@@ -54,8 +56,7 @@ class Particulars:
             actions = [step.env_action for step in episode.steps if step.env_action and step.part == 0]
             yield from (literal for action in actions for literal in _LITERAL.findall(str(action)))
             yield from literals_in_feedback(episode.verdict.feedback if episode.verdict else "")
-            if episode.won_first_task and actions and actions[-1].command is None:
-                yield from (text for each in actions[-1].args.values() if len(text := str(each)) <= _MAX_ANSWER)
+            yield from _answers_in(episode) if episode.won_first_task else ()
 
     @cached_property
     def _texts(self) -> list[str]:
@@ -77,8 +78,27 @@ class Particulars:
         return "\n".join({f"{each.instructions} {each.tools}" for each in firsts}).lower()
 
 
+def _answers_in(win: Episode) -> Iterator[str]:
+    """The short values in its last two calls, since an answer may be followed by a submit. Or a typed command's rest."""
+    steps = [step for step in (win.opening, *win.steps) if step and step.env_observation and step.part == 0]
+    for before, step in list(pairwise(steps))[-2:]:
+        assert step.env_action and before.env_observation
+        if (command := step.env_action.command) is None:
+            values = _leaves(step.env_action.args)
+        else:
+            values = [] if before.env_observation.actions else [command.partition(" ")[2] or command]
+        words = _MAX_ANSWER_WORDS if step is steps[-1] else 3  # what comes before is more often a command
+        yield from (value for value in values if len(value.split()) <= words)
+
+
+def _leaves(value: object) -> list[str]:
+    if isinstance(value, dict | list):
+        return [leaf for each in (value.values() if isinstance(value, dict) else value) for leaf in _leaves(each)]
+    return [] if isinstance(value, bool | None) else [str(value)]
+
+
 def without(particulars: Sequence[str], text: str) -> str:
-    """The text with a blank for each. Of `apple 2`, only the number goes."""
+    """The text with a blank for each. Of `rope 2`, only the number goes."""
     for value in particulars:
         numbered = re.fullmatch(r"([^\W\d]+ )\d{1,2}", value)
         text = _whole(value).sub(f"{numbered[1] if numbered else ''}...", text)

@@ -158,6 +158,19 @@ class ArmAgent:
         return Rollout(self.config, stage, self.round, task, index, self.arm, skills=skills, bank=self.bank)
 
 
+def without_own_skills(agent: ArmAgent, source_tasks: Mapping[str, str]) -> ArmAgent:
+    """Words that come from one task alone would win it from memory, and hide that the agent has not learnt."""
+
+    def is_own(skill: Skill, task_id: str) -> bool:
+        return not skill.data and set(map(source_tasks.get, skill.sources)) == {task_id}
+
+    skills = {
+        task_id: {key: skill for key, skill in given.items() if not is_own(skill, task_id)}
+        for task_id, given in agent.skills.items()
+    }
+    return replace(agent, skills=skills)
+
+
 def graded_by_task(rows: Iterable[EpisodeRow]) -> defaultdict[str, list[Episode]]:
     """Each task's wins and losses, in a fixed order. Errors say nothing about the agent, and are left out."""
     grouped = defaultdict(list)

@@ -12,7 +12,7 @@ from envrig.method.protocols import Link
 from envrig.method.rollouts import ArmAgent, graded_by_task
 from envrig.method.rows import EpisodeRow, Round, WrapperRow
 from envrig.method.search.search import Search
-from envrig.method.trials import TaskTrials
+from envrig.method.task_trials import TaskTrials
 from envrig.runner.jobs import Plan
 from envrig.runner.runner import Runner
 

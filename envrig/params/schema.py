@@ -139,7 +139,7 @@ class Params(Section):
     rounds: Annotated[Count, Field(le=1000)] = 1
     """Each further one designs against what the agent still fails with its skills."""
     stop_early: bool = True
-    """Whether to stop after a later round in which `reshaped` won no new task, and no more of its baseline."""
+    """Whether to stop after a later round in which no arm won a new task, or more of its baseline."""
     start_banks: dict[Annotated[int, Field(ge=2)], str] = {}
     """By round, a folder of skills that `reshaped` starts from in place of its last bank."""
     extra_arms: list[str | Arm] = []

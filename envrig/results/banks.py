@@ -16,6 +16,7 @@ from ruamel.yaml.error import YAMLError
 from slugify import slugify
 
 from envrig.core import Skill
+from envrig.core.skill import as_prompt
 from envrig.models.templates import quoted
 from envrig.utils.errors import EnvrigError
 from envrig.utils.identity import digest
@@ -74,9 +75,8 @@ def write_bank(folder: Path, skills: Mapping[str, Skill], source: object = None)
 
 
 def bank_prompt(skills: Mapping[str, Skill]) -> str:
-    listed = "\n".join(f"- {skill.title} (when: {skill.when}) {skill.content}" for skill in skills.values())
     advice = "Skills from earlier tasks. They are advice: use one where it fits, and pass over the rest."
-    return f"{advice}\n{quoted(plain_text(listed))}\n"
+    return f"{advice}\n{quoted(plain_text(as_prompt(skills.values())))}\n"
 
 
 def read_bank(folder: Path) -> dict[str, Skill]:

@@ -189,7 +189,7 @@ def caveats(store: DuckDBPyConnection) -> list[str]:
     [(wanted, played)] = store.execute(
         "SELECT any_value(params->>'rounds')::INT, (SELECT max(round) FROM mining) FROM runs"
     ).fetchall()
-    if played and played < wanted:
+    if played and wanted and played < wanted:
         lines.append(f"The run stopped after round {played} of {wanted}, which won no new task and no more rollouts.")
     has_dropped = store.execute("FROM duckdb_tables() WHERE table_name = 'dropped_skills'").fetchall()
     if has_dropped and (dropped := store.execute("SELECT count(*) FROM dropped_skills").fetchall()[0][0]):

@@ -31,7 +31,7 @@ def test_the_harmful_lesson_three_of_four_paraphrases_and_the_answers_leave_with
     dropped = {row["title"]: row["reason"] for row in sql(run, f"FROM dropped_skills WHERE arm = '{arm}'")}
     assert planted.SOUND[0] in [row["title"] for row in bank]
     assert ["knock" in row["content"].lower() for row in bank].count(True) == 1 and len(bank) == 2
-    assert dropped[planted.HARMFUL[0]].startswith("it harms")
+    assert dropped[planted.HARMFUL[0]].startswith("it seems to harm")
     assert "belongs to one training task" in dropped["The code"]
     assert [dropped.get(title) for title, *_ in planted.PARAPHRASES].count("the curator merged or rewrote it") == 3
 

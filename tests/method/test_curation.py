@@ -18,9 +18,9 @@ from envrig.method.miner.examples import example_of
 from envrig.method.particulars import Particulars
 from envrig.method.retrieval import bank_of
 from envrig.method.roles import Role
-from envrig.method.rollouts import ArmAgent, RolloutConfig
+from envrig.method.rollouts import ArmAgent, RolloutConfig, without_own_skills
 from envrig.method.rows import Round
-from envrig.method.selection import Selection
+from envrig.method.skill_tests import SkillTests
 
 
 def episode(task_id, goal, *exchanges, won=True, feedback=""):
@@ -54,6 +54,19 @@ def test_a_skill_that_states_a_training_tasks_answer_or_its_values_is_caught(tex
 )
 def test_what_belongs_to_the_environment_is_no_flaw(text):
     assert QUIZ(Skill("t", "w", text)) == ""
+
+
+@pytest.mark.parametrize(
+    "way", [["answer Oslo"], ['answer(text="Oslo")', "submit()"], ['answer(all=["Oslo", "Bern"])']]
+)
+def test_an_answer_is_caught_however_it_was_given(way):
+    flaws = flaws_of(episode("a", "Where?", *((sent, "") for sent in way)), episode("b", "Who?", ("answer Ada", "")))
+    assert "states 'oslo'" in flaws(Skill("t", "w", "It is Oslo."))
+
+
+def test_the_numbers_of_a_workflows_steps_are_no_answer():
+    flaws = flaws_of(episode("a", "How many?", ("answer(n=2)", "")), episode("b", "Who?", ("answer Ada", "")))
+    assert not flaws(Skill("t", "w", "1. Read. 2. Count.")) and flaws(Skill("t", "w", "1. Read. 2. Say 2."))
 
 
 FLAWED, SOUND = Skill("Know", "w", "Say Paris.", sources=("a",)), Skill("Read", "w", "Read first.", sources=("b",))
@@ -117,13 +130,14 @@ def selected(skills, seed, rollouts=80, source_tasks=()):
     runner, tasks = InlineRunner(env), env.tasks()[:20]
 
     def agent_with(bank, task):
-        return ArmAgent(config, Round(seed), "reshaped", {task.id: {row.skill_id: row.skill for row in bank}})
+        agent = ArmAgent(config, Round(seed), "reshaped", {task.id: {row.skill_id: row.skill for row in bank}})
+        return without_own_skills(agent, dict(source_tasks))
 
-    selection = Selection(runner, agent_with, tasks, dict(source_tasks))
+    tests = SkillTests(runner, agent_with, tasks)
     bank = bank_of({skill.title: skill for skill in skills}, bag_of_words)
-    kept, _ = selection.select(bank, [], play_baseline(runner, agent_with([], tasks[0]), tasks, 2), rollouts)
-    assert len(selection.played) <= rollouts
-    return {row.skill_id for row in kept}, selection.played
+    kept, _ = tests.select(bank, [], play_baseline(runner, agent_with([], tasks[0]), tasks, 2), rollouts)
+    assert len(tests.played) <= rollouts
+    return {row.skill_id for row in kept}, tests.played
 
 
 def test_a_harmful_lesson_leaves_in_every_run_and_a_sound_one_stays_in_nearly_all():

@@ -11,6 +11,7 @@ from toys import Counting, InlineRunner, Scripted, make_objective
 from envrig import Action, Contract, Environment, Observation, Stage, Task, Verdict, Wrapper, play, wrap
 from envrig.core import TEXT_TOOL
 from envrig.method.baseline import play_baseline
+from envrig.method.context import minable
 from envrig.method.control import play_control
 from envrig.method.generate import first_proposals
 from envrig.method.roles import Role
@@ -118,6 +119,13 @@ def test_after_a_win_the_start_moves_back_as_far_as_the_bare_task():
     starts = [(sum(len(x.actions) for x in w.layers if isinstance(x, Stage)), w.ruling) for w in wrappers]
     assert starts == [(4, "too_easy"), (2, "accepted"), (1, "too_hard")]
     assert len(rows) == 3
+
+
+def test_the_designers_contract_stays_while_its_stage_shrinks_and_a_rejection_bars_all_copies():
+    wrapper = Wrapper(layers=[Stage(actions=["up"] * 4), wait := Contract(code=WAIT.replace("LEAST", "5"))])
+    wrappers, rows, _ = searched(Counting(), "hasty", [Counting().task("to-5")], lambda task: wrapper)
+    assert [each.layers[-1] for each in wrappers] == [wait] * 4 and wrappers[-1].status == "accepted"
+    assert [row.wrapper_id for row in minable(rows, wrappers, {wrappers[-1].wrapper_id: "rejected"}, False)] == [None]
 
 
 def needs_a_start(env, skills):

@@ -57,4 +57,4 @@ def _written(way: _Way) -> str:
 
 def _read(skill: Skill) -> _Way:
     lines = skill.content.splitlines() if (skill.kind, skill.title) == (EXAMPLE, _TITLE) else []
-    return [line.partition(_ARROW)[::2] for line in lines]
+    return [line.partition(_ARROW)[::2] for line in lines] if all(n.count(_ARROW) < 2 for n in lines) else []

@@ -16,13 +16,14 @@ TrainingIds = Collection[tuple[str | None, str]]  # by the environment's name, w
 
 @dataclass
 class Candidate:
-    """One candidate. Without a row, it is the task as it is."""
+    """One candidate. Without a row, it is the task as it is. `from_a_win` marks one that starts along a known win."""
 
     row: WrapperRow | None
     played: list[EpisodeRow] = field(default_factory=list)
     precheck: PrecheckResult | None = None
     ruling: Ruling | None = None
     reason: str = "not tried, since other rungs of its ladder were more promising"
+    from_a_win: bool = False
 
     @property
     def graded(self) -> list[Episode]:
@@ -78,9 +79,7 @@ class Trial:
 
     def run_prechecks(self, candidate: Candidate) -> Plan[bool]:
         """Whether the candidate may be rolled out. If not, it has its ruling."""
-        if candidate.row and candidate.row.origin == "search":
-            candidate.precheck = PrecheckResult()  # it holds only what the agent did, and must not meet a solution
-        elif candidate.row and not candidate.precheck:
+        if candidate.row and not candidate.precheck:
             links = ((layer.env, layer.task_id) for layer in candidate.row.layers if isinstance(layer, Chain))
             if stray := next((link for link in links if link not in self.training_ids), None):
                 named = f"'{stray[1]}'" + (f" of '{stray[0]}'" if stray[0] else "")

@@ -43,8 +43,8 @@ def known_solution(solution: Sequence[Action], goal: str, tools: Sequence[Tool])
 def only_in_feedback(episodes: Sequence[Episode]) -> list[str]:
     """The numbers, names and quotations in it that neither the agent nor the environment has used."""
     steps = [step for episode in episodes for step in (episode.opening, *episode.steps) if step]
-    public = [f"{each.goal} {each.instructions}" for each in episodes]
-    public += [f"{step.env_action} {_told(step.env_observation)}" for step in steps]
+    public = [f"{each.goal} {each.instructions} {each.tools}" for each in episodes]
+    public += [f"{step.env_action} {step.env_observation and step.env_observation.as_text()}" for step in steps]
     said = {literal for each in episodes if each.verdict for literal in literals_in_feedback(each.verdict.feedback)}
     known = _plain(" ".join(public)) if said else ""
     return sorted({plain for literal in said if (plain := _plain(literal)) and plain not in known})

@@ -29,7 +29,8 @@ LOADS = {
             record->>'role', record->>'model', reply->>'served_by', tokens,
             reply->>'prompt_tokens', reply->>'cached_tokens', reply->>'completion_tokens', reply->>'reasoning_tokens',
             record->>'cost', reply->>'seconds', reply->>'finish_reason', reply->>'warning', record->>'prompt',
-            reply->'message'
+            reply->'message',
+            list_sort(list_distinct(list(arm) OVER (PARTITION BY call_id, record->>'endpoint')))
         FROM (
             SELECT *, record->'reply' AS reply, file_index AS position FROM read_parquet($files, union_by_name = true)
         )

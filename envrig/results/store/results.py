@@ -64,7 +64,7 @@ UNPIVOT (
 ) ON rollouts, errors
 UNION ALL
 SELECT t.round, NULL, t.arm, 'tokens', sum(tokens) / any_value(n) FROM trained t, seeds, llm_calls c
-WHERE c.round <= t.round AND coalesce(c.arm, t.arm) = t.arm AND role <> 'check'
+WHERE c.round <= t.round AND (coalesce(c.arm, t.arm) = t.arm OR list_contains(c.arms, t.arm)) AND role <> 'check'
     AND stage IN ('baseline', 'generate', 'validate', 'control', 'mine')
 GROUP BY ALL
 UNION ALL

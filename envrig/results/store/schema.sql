@@ -202,7 +202,8 @@ CREATE TABLE llm_calls (
     finish_reason VARCHAR,  -- Why the reply ended, in the server's words.
     warning VARCHAR,  -- tools_ignored, no_images, prompt_cut, too_long, filtered, refused, bad_call, only_reasoning, reply_cut or no_usage.
     prompt VARCHAR,  -- The last message of the request.
-    reply JSON  -- The assistant's message.
+    reply JSON,  -- The assistant's message.
+    arms VARCHAR[]  -- All arms that it trained. Miners that read the same episodes share a call, and each is charged for it.
 );
 
 -- The decisions of the promotion gate, as in promotions/decisions.json.

@@ -37,7 +37,7 @@ class OfflineMiner:
         shrunk = next(filter(None, (shrink(win, replayer) for win in wins)), None)
         as_played = Demonstration(wins[0], []) if wins else None
         return TaskNotes(
-            task.id,
+            episodes[0].task_id,
             Demonstration(shrunk, harmless_replies(shrunk, replayer)) if shrunk else as_played,
             shrunk is not None,
             sightings_in(episodes),

@@ -2,7 +2,7 @@
 
 import random
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import islice
 from statistics import fmean
@@ -17,24 +17,22 @@ from envrig.utils.identity import digest
 
 HARMFUL = 0.05  # the chance of so many losses, under which a skill or a whole bank counts as harmful
 _MIN_PAIRS = 15  # with fewer, even a skill that always loses would seldom show that
-_FINALISTS = 2  # the forms that get the second half of their rollouts
+_BETTER_FORM = 0.25  # it takes less proof, since a wrong choice between two good banks costs little
 _WHOLE = "all kinds"
 
 
 @dataclass
-class Selection:
+class SkillTests:
     """One arm's tests in one round.
 
     Attributes:
         agent_with: The arm's agent with a bank, for one task.
-        source_tasks: By episode, its task. A skill from one task alone is never tested there, where it knows the way.
         played: Every rollout so far.
     """
 
     runner: Runner
     agent_with: Callable[[Sequence[SkillRow], Task], ArmAgent]
     tasks: Sequence[Task]
-    source_tasks: Mapping[str, str]
     played: list[EpisodeRow] = field(default_factory=list)
     _draws: int = 0
 
@@ -70,7 +68,9 @@ class Selection:
             worst = min(sorted(losses), key=lambda key: chance_of_lead(losses[key], wins[key]), default=None)
             if worst is None or chance_of_lead(losses[worst], wins[worst]) > HARMFUL:
                 break
-            found[worst] = f"it harms: the half of the bank with it won {wins[worst]} pairs, and lost {losses[worst]}"
+            found[worst] = (
+                f"it seems to harm: the half of the bank with it won {wins[worst]} pairs, and lost {losses[worst]}"
+            )
             decided = [pair for pair in decided if worst not in pair[1]]  # those losses are explained
         return found
 
@@ -87,8 +87,11 @@ class Selection:
             rows = iter(self._play([self._rollout(forms[name], *draw, name) for name in racing for draw in draws]))
             for name in racing:
                 played[name] += islice(rows, len(draws))
-            racing = sorted(racing, key=lambda name: (-_win_rate(played[name]), name != _WHOLE))[:_FINALISTS]
-        best = racing[0] if racing else _WHOLE
+            # The whole bank stays in the race, with the best of the single kinds.
+            racing = [_WHOLE, *sorted(racing[1:], key=lambda name: -_win_rate(played[name]))[:1]]
+        best = racing[-1] if racing else _WHOLE
+        if chance_of_lead(*_split(_rates(played[best]), _rates(played[_WHOLE]))) > _BETTER_FORM:
+            best = _WHOLE
         behind, ahead = _split(_rates(baseline), _rates(played[best]))
         if chance_of_lead(behind, ahead) <= HARMFUL:
             return list(before), f"its bank did worse than the one before on {behind} tasks, and better on {ahead}"
@@ -100,9 +103,8 @@ class Selection:
         numbers, self._draws = range(self._draws, self._draws + count), self._draws + count
         return [(self.tasks[number % len(self.tasks)], number // len(self.tasks)) for number in numbers]
 
-    def _rollout(self, bank: Collection[SkillRow], task: Task, index: int, variant: str) -> Rollout:
-        fair = [row for row in bank if set(map(self.source_tasks.get, row.skill.sources)) != {task.id}]
-        return replace(self.agent_with(fair, task).rollout("mine", task, index), variant=variant)
+    def _rollout(self, bank: Sequence[SkillRow], task: Task, index: int, variant: str) -> Rollout:
+        return replace(self.agent_with(bank, task).rollout("mine", task, index), variant=variant)
 
     def _play(self, jobs: Sequence[Rollout]) -> list[EpisodeRow]:
         self.played += (rows := self.runner.run(jobs))
