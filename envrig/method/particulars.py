@@ -79,7 +79,7 @@ class Particulars:
 
 
 def _answers_in(win: Episode) -> Iterator[str]:
-    """The short values in its last two calls, since an answer may be followed by a submit. Or a typed command's rest."""
+    """The short values in its last two calls, since an answer may be followed by a submit. Or what was typed."""
     steps = [step for step in (win.opening, *win.steps) if step and step.env_observation and step.part == 0]
     for before, step in list(pairwise(steps))[-2:]:
         assert step.env_action and before.env_observation

@@ -70,7 +70,7 @@ def test_the_numbers_of_a_workflows_steps_are_no_answer():
 
 
 FLAWED, SOUND = Skill("Know", "w", "Say Paris.", sources=("a",)), Skill("Read", "w", "Read first.", sources=("b",))
-EDIT = "<edit><numbers>2</numbers><title>Know</title><when>w</when><content>Name the city.</content></edit>"
+EDIT = "<edit>\n2\n<title>Know</title><when>w</when><content>Name the city.</content></edit>"
 
 
 def curating(*answers, kept=(), new=(SOUND, FLAWED)):
@@ -85,7 +85,7 @@ def test_a_flawed_lesson_is_sent_back_until_it_is_rewritten():
     assert {(skill.content, skill.sources) for skill in bank} == {("Read first.", ("b",)), ("Name the city.", ("a",))}
 
 
-@pytest.mark.parametrize("answer", ["<nothing/>", "Sorry.", "<merge><numbers>7, 0</numbers></merge>"])
+@pytest.mark.parametrize("answer", ["<nothing/>", "Sorry.", "<merge>7, 0</merge>"])
 def test_one_that_stays_flawed_is_dropped_with_its_reason_and_no_other_is_lost(answer):
     bank, dropped, _ = curating(answer)
     assert bank == [SOUND] and dropped == [(FLAWED, "it states 'paris', which belongs to one training task")]

@@ -56,7 +56,7 @@ def miner(body):
     system, question = body["messages"][0]["content"], body["messages"][-1]["content"]
     if "<merge>" in system:
         knocking = re.findall(r"^(\d+)\. .*knock", body["messages"][1]["content"], re.MULTILINE | re.IGNORECASE)
-        return f"<merge><numbers>{', '.join(knocking)}</numbers></merge>"
+        return f"<merge>{', '.join(knocking)}</merge>"
     if "<lesson>" in system:
         number, code = int(re.search(r"room 1(\d\d)", question)[1]), re.search(r"code was (\d+)", question)
         told = lesson("The code", "A room has one.", f"Remember {code[1]}.") if code else ""
