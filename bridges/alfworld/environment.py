@@ -39,6 +39,10 @@ class AlfWorld(Environment):
         self._engine: NativeEngine | OfficialEngine | None = None
 
     def tasks(self) -> list[Task]:
+        return list(self._tasks)
+
+    @cached_property
+    def _tasks(self) -> list[Task]:
         tasks = []
         for source in self._games.all():
             if not self._official:

@@ -85,7 +85,9 @@ def test_a_flawed_lesson_is_sent_back_until_it_is_rewritten():
     assert {(skill.content, skill.sources) for skill in bank} == {("Read first.", ("b",)), ("Name the city.", ("a",))}
 
 
-@pytest.mark.parametrize("answer", ["<nothing/>", "Sorry.", "<merge>7, 0</merge>"])
+@pytest.mark.parametrize(
+    "answer", ["<nothing/>", "Sorry.", "<merge>7, 0</merge>", "<merge>2. Know: say 1 word.</merge>"]
+)
 def test_one_that_stays_flawed_is_dropped_with_its_reason_and_no_other_is_lost(answer):
     bank, dropped, _ = curating(answer)
     assert bank == [SOUND] and dropped == [(FLAWED, "it states 'paris', which belongs to one training task")]

@@ -12,7 +12,7 @@ from envrig.utils.sizes import clip
 
 BATCH = 20  # new skills in one question
 _FIELDS = {"title": 100, "when": 300, "content": 800}  # and the most characters of each
-_BEFORE_FIELDS = re.compile(f"<(?:{'|'.join(_FIELDS)})>", re.IGNORECASE)
+_NUMBERS = re.compile(r"(?:[\d\s,.]|and)+(?=<|\Z)")
 
 
 def read_fields(text: str) -> tuple[str, str, str] | None:
@@ -70,7 +70,9 @@ class Curator:
     def _edited(self, skills: Sequence[Skill], edits: Sequence[str]) -> list[Skill]:
         left, result = dict(enumerate(skills, 1)), dict[tuple[int, int], Skill]()
         for edit in edits:
-            numbers = [int(each) for each in re.findall(r"\d{1,6}", _BEFORE_FIELDS.split(edit)[0])]
+            # Small models copy whole skills into a merge, and the numbers in those are none of ours.
+            named = _NUMBERS.match(edit)
+            numbers = [int(each) for each in re.findall(r"\d{1,6}", named[0])] if named else []
             if members := [left.pop(number) for number in numbers if number in left]:
                 members.sort(key=lambda skill: (bool(self.flaw_in(skill)), -skill.support))
                 written = dict(zip(_FIELDS, read_fields(edit) or (), strict=False))
