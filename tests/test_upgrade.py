@@ -4,12 +4,13 @@ import tarfile
 from functools import partial
 
 import pytest
-from experiments import ROOT, all_rows, call, sql
+from experiments import ROOT, all_rows, call, settings, sql
 
 from envrig import EnvrigError
 from envrig.core.calls import Request
 from envrig.experiment.journal_files import open_journal
 from envrig.experiment.upgrades import AGREED, UpgradeNotice
+from envrig.testing import ScriptedEndpoint
 
 SERVER = "http://127.0.0.1:8765/v1"
 
@@ -61,24 +62,26 @@ def test_it_says_once_what_it_would_pay_for_again_before_it_does(recorded, monke
 
 
 @pytest.mark.slow
-def test_it_runs_again_to_the_same_rows_and_pays_for_no_reply(recorded):
+def test_it_stops_before_it_pays_for_new_prompts_and_then_runs_on_with_all_that_was_stored(recorded):
     before, spent = all_rows(recorded), paid()
-    kept = sql(recorded, "SELECT count(*) AS n FROM run1.episodes", "--with", "run1")
-    envrig = partial(call, recorded, "envrig", ENVRIG_EMBEDDING_CACHE="")  # its own, which spares loading the model
-    envrig("run")
+    envrig = partial(call, recorded, "envrig", ENVRIG_EMBEDDING_CACHE="")
+    assert "Run again" in envrig("run", check=False).stderr
+    assert (all_rows(recorded), paid()) == (before, spent)
+    assert sql(recorded, "SELECT count(*) AS n FROM run1.episodes", "--with", "run1") == [
+        {"n": len(before["episodes"])}
+    ]
+
+    with ScriptedEndpoint() as endpoint:
+        envrig("run", *settings(f"llm.base_url={endpoint.url}", f"llm.moved={{'{SERVER}': '{endpoint.url}'}}"))
+        assert "bank stays" in envrig("promote", "bank").stdout
+        envrig("diagnose")
     after = all_rows(recorded)
-    after["results"] = [row for row in after["results"] if row["metric"] != "seeds"]
-    for row in after["episodes"]:
-        assert row.pop("instructions") is None
-    for row in after["steps"]:
-        assert row.pop("reasoning") is None
-    for rows in (before, after):
-        del rows["runs"]
-        for row in (*rows["llm_calls"], *rows["episodes"]):
-            row["cost"] = row["cost"] and round(row["cost"], 9)
-    assert after == before and all(before[table] for table in ("promotions", "skills", "wrappers", "failures"))
-    assert kept == [{"n": len(before["episodes"])}]
-    envrig("diagnose")
-    assert "bank stays" in envrig("promote", "bank").stdout
-    envrig("export", "skills", "bank")
-    assert paid() == spent
+
+    def kept(rows, table, key):
+        return sorted(row[key] for row in rows[table] if row["stage"] in ("baseline", "import"))
+
+    assert kept(after, "llm_calls", "call_id") == kept(before, "llm_calls", "call_id") != []
+    assert kept(after, "episodes", "episode_id") == kept(before, "episodes", "episode_id")
+    assert after["promotions"][: len(before["promotions"])] == before["promotions"] != []
+    assert set(spent[0]) < set(paid()[0]) and after["skills"]
+    envrig("export", "skills", "new-bank")

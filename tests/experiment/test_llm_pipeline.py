@@ -102,7 +102,8 @@ def test_no_held_out_task_reaches_the_designer_or_the_miner(clean):
     assert any(map(held_out.search, by_agent[True]))
     assert len(by_agent[False]) > 20
     assert not any(map(held_out.search, by_agent[False]))
-    assert all("Skills from earlier tasks" not in text for text in by_agent[True] if not held_out.search(text))
+    given = "SELECT DISTINCT stage FROM episodes JOIN episode_skills USING (episode_id) WHERE relation = 'retrieved'"
+    assert sql(clean[0], f"{given} ORDER BY ALL") == [{"stage": "evaluate"}, {"stage": "mine"}]
     assert any("Change course." in text for text in by_agent[True])
 
 

@@ -13,7 +13,8 @@ def test_a_run_stops_after_a_round_that_adds_nothing_and_studies_each_round_once
     small = settings("env.train_tasks=12", "env.eval_tasks=10", "baseline.rollouts=1", "rounds=9")
     done = call(tmp_path, "envrig", "run", *small)
     [row] = sql(tmp_path, "SELECT max(round) AS last FROM results")
-    assert 2 <= (last := row["last"]) < 9 and f"stopped after round {last} of 9" in done.stdout
+    last = row["last"]
+    assert 2 <= last < 9 and f"stopped after round {last} of 9" in done.stdout
     # Two arms study 12 tasks each. All notes of the first round are known.
     studied, known = map(int, re.search(r"round 2, mine: (\d+) tasks run, (\d+) taken", done.stderr).groups())
     assert studied <= 24 <= known
