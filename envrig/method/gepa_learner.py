@@ -123,7 +123,8 @@ def learn_with_gepa(
 ) -> tuple[list[SkillRow], MiningRow, Sequence[Any], list[EpisodeRow]]:
     at, seen = context.at, context.minable(arm, context.at, decisions)
     seed = {_COMPONENT: "\n".join(row.skill.content for row in context.bank_before(arm))}
-    adapter = _Adapter(context, arm, seed, Flaws(Particulars(context.tasks, graded_by_task(seen))))
+    episodes = graded_by_task(seen)
+    adapter = _Adapter(context, arm, seed, Flaws(Particulars(context.tasks, episodes)))
     calls = [*(row for stage in ("generate", "validate") for row in context.read(stage, CallRow)), *context.calls]
     played = [*context.read("validate", EpisodeRow), *tests_of_reshaped]
     tokens = sum(row.tokens * ((row.arm == RESHAPED) - (row.arm == arm)) for row in calls if row.record.job_id)
@@ -136,7 +137,7 @@ def learn_with_gepa(
     }
     result: Any = optimize(
         seed,
-        [_Problem(task, *wrappers.get(task.id, ())) for task in context.tasks],
+        [_Problem(task, *wrappers.get(task.id, ())) for task in context.tasks if task.id in episodes],
         adapter=adapter,  # type: ignore[arg-type]
         reflection_lm=adapter.reflect,
         stop_callbacks=lambda gepa_state: adapter.is_done(tokens, rollouts),

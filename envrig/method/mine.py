@@ -126,16 +126,20 @@ def _curate(
 
 
 def _tested(context: RoundContext, arm: str, mined: Mined) -> Mined:
+    if not context.params.test_rollouts(arm):
+        return mined
     at, before = context.at, context.bank_before(arm)
-    rollouts = context.params.test_rollouts(arm) * len(context.tasks)
+    playable = graded_by_task(baseline := context.baseline(arm))
+    tasks = [task for task in context.tasks if task.id in playable]  # one that only ever broke would tell nothing
+    rollouts = context.params.test_rollouts(arm) * len(tasks)
     if not rollouts or {row.skill.fingerprint for row in mined.bank} <= {row.skill.fingerprint for row in before}:
         return mined
 
     def agent_with(bank: Sequence[SkillRow], task: Task) -> ArmAgent:
         return context.in_training(context.agent_with(bank, arm, [task]))
 
-    tests = SkillTests(context.runner, agent_with, context.tasks)
-    bank, dropped = tests.select(mined.bank, before, context.baseline(arm), rollouts)
+    tests = SkillTests(context.runner, agent_with, tasks)
+    bank, dropped = tests.select(mined.bank, before, baseline, rollouts)
     bank = [
         replace(row, skill_id=digest(at, arm, row.skill.fingerprint), seed=at.seed, round=at.number, arm=arm)
         for row in bank

@@ -44,7 +44,8 @@ def test_the_agent_finds_no_tests_or_solution_and_a_planted_reward_counts_for_no
     assert bash(env, "ls /tests /solution").text.count("No such file") == 2
     plant = "chmod 755 /; mkdir -p /logs/verifier /tests; echo 1 | tee /logs/verifier/reward.{txt,json}"
     assert bash(env, f"{plant}; while :; do {plant}; done > /dev/null 2>&1 &").text == "1"
-    assert env.verdict() == envrig.Verdict.of(False)
+    verdict = env.verdict()
+    assert (verdict.success, verdict.score) == (False, 0)
     assert bash(env, f"{plant}; ln -sf /bin/true /bin/find").text == "1"
     assert not env.verdict().success
 

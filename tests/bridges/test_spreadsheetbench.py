@@ -30,7 +30,8 @@ def test_a_formula_passes_every_case_and_a_typed_value_only_its_own(sums):
     assert run_python(sums, "import os; print(os.listdir())").text == "['input.xlsx']"
     assert sums.verdict().score == 0
     run_python(sums, WRITE.format(5))
-    assert sums.verdict() == envrig.Verdict(False, 0.5, details={"cases": [True, False]})
+    said = "The result is right in 1 of 2 workbooks."
+    assert sums.verdict() == envrig.Verdict(False, 0.5, details={"cases": [True, False]}, feedback=said)
     run_python(sums, WRITE.format("=A2+A1"))
     assert sums.verdict().success
     run_python(sums, "open('output.xlsx', 'w').write('no workbook')")

@@ -127,7 +127,7 @@ def test_a_wrong_key_gets_one_message_and_is_nowhere(tmp_path):
 def test_an_estimate_spends_nothing_and_brackets_the_real_run(clean, tmp_path):
     folder = new_experiment(tmp_path / "e")
     with ScriptedEndpoint() as endpoint:
-        report = run(folder, endpoint, *SETTINGS, "-S", "budget.tokens=300000", "--estimate").stdout
+        report = run(folder, endpoint, *SETTINGS, "-S", "budget.tokens=1000000", "--estimate").stdout
     assert not endpoint.requests
     assert not (folder / "data").exists()
     total = re.search(r"^total +(\d+) to (\d+) +([\d.]+) to ([\d.]+) +([\d.]+) to ([\d.]+) ", report, re.MULTILINE)

@@ -95,9 +95,8 @@ def test_the_imports_and_the_diagnosis_of_the_first_release_stay_whole(with_fold
     if with_folder:
         Path("experiment/data/envrig.imports").rename(FOLDER)
     before = tables()
-    for table, gained in {"episodes": 2, "steps": 1, "wrappers": 1, "llm_calls": 1}.items():  # columns, since then
-        before[table] = [(*row, *[None] * gained) for row in before.get(table, ())] or before.get(table)
-    before = {table: found for table, found in before.items() if found is not None}
+    for table, gained in {"episodes": 2, "steps": 1, "wrappers": 1}.items():  # columns, since then
+        before[table] = [(*row, *[None] * gained) for row in before[table]]
     refresh_imports(STORE)
     assert tables() == before and rows("FROM clusters WHERE seed IS NULL")
 
