@@ -19,6 +19,7 @@ SETTINGS = [
     "designer.max_revisions=1",
     "miner.test_rollouts=4",
     "llm.sampling={temperature: 0.3, max_tokens: 500}",
+    "miner.llm={sampling: {temperature: 0.3, max_tokens: 800}}",
     "llm.concurrency=4",
 ]
 
