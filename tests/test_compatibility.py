@@ -149,9 +149,13 @@ def test_a_file_from_a_newer_version_is_refused_and_left_alone(old, pattern, rea
     assert file.read_bytes() == before
 
 
-def test_a_program_written_against_the_first_release_runs(tmp_path, monkeypatch):
+def test_a_program_written_against_the_first_release_runs_after_the_changelogs_step(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    assert runpy.run_path(str(FORMATS / "1" / "program.py"))["outcomes"] == ["success", "failure", "failure"]
+    with pytest.raises(envrig.EnvrigError, match="allow_harder=True"):  # it guards with fail_once
+        runpy.run_path(str(program := FORMATS / "1" / "program.py"))
+    upgraded = program.read_text().replace('Guard("jam.json")', 'Guard("jam.json", allow_harder=True)')
+    (tmp_path / "program.py").write_text(upgraded)
+    assert runpy.run_path("program.py")["outcomes"] == ["success", "failure", "failure"]
 
 
 def parameters(function):

@@ -58,6 +58,17 @@ def wrappers(folder: Folder, store: Store = layout.STORE) -> None:
 
 
 @export.command()
+def guards(folder: Folder, store: Store = layout.STORE) -> None:
+    """Write each Contract that is fit to guard a live agent, and none that only makes a task harder."""
+    from envrig.experiment.reviews import load_decisions
+    from envrig.logs.exporting.guards import write_guards
+
+    written, left_out = write_guards(store, folder, load_decisions(layout.reviews_path()))
+    why = f" Left out {left_out} Contracts that hinder the agent, need the environment's state, or catch no loss."
+    logger.info("Wrote %s guards to %s.%s", written, folder, why * bool(left_out))
+
+
+@export.command()
 def predictions(folder: Folder, store: Store = layout.STORE) -> None:
     """Write the scored episodes' answers in their benchmark's own format, a file per arm, seed and round."""
     from envrig.results.exports import write_predictions

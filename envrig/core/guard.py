@@ -1,14 +1,16 @@
 """A wrapper's Contracts around the tool calls of a live agent."""
 
+import ast
 import functools
 import inspect
 import threading
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass
 from os import PathLike
-from typing import Any, Self, TypeVar, cast
+from typing import Any, Literal, Self, TypeVar, cast
 
+from pydantic import BaseModel
 from pydantic_core import to_json, to_jsonable_python
 
 from envrig.core.hooks import Hooks, State
@@ -17,8 +19,19 @@ from envrig.core.layers import Contract, Wrapper
 from envrig.core.sandbox import retried
 from envrig.core.tool_results import looks_like_error
 from envrig.utils.errors import EnvrigError, LayerError, SandboxError
+from envrig.utils.identity import digest
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+_MAX_SAVED_CHARACTERS = 20_000_000
+_RUNNING = threading.BoundedSemaphore(8)  # each Contract that is running holds a process
+
+
+class _Saved(BaseModel):
+    """Each memory is a Python literal, since JSON would change its sets, tuples and keys."""
+
+    version: Literal[1] = 1
+    contracts: str
+    memories: list[str]
 
 
 @dataclass
@@ -40,28 +53,56 @@ class Guard:
     Args:
         wrapper: A wrapper, or its file.
         state: Gives the plain data that the Contracts get as `state`.
+        memory: What `save` returned, to go on with that conversation.
+        allow_harder: Take a Contract that only makes a task harder, such as `fail_once`, to test an agent with.
     """
 
-    def __init__(self, wrapper: Wrapper | str | PathLike[str], state: Callable[[], State] = dict) -> None:
+    def __init__(
+        self,
+        wrapper: Wrapper | str | PathLike[str],
+        state: Callable[[], State] = dict,
+        *,
+        memory: str | bytes | None = None,
+        allow_harder: bool = False,
+    ) -> None:
         if not isinstance(wrapper, Wrapper | str | PathLike):
             raise EnvrigError("a Guard takes a Wrapper or its file, as in Guard(Wrapper(layers=[contract])).")
-        layers = (wrapper if isinstance(wrapper, Wrapper) else Wrapper.load(wrapper)).layers
-        self._code = {f"contract:{at}": each.source for at, each in enumerate(layers) if isinstance(each, Contract)}
-        if not self._code:
+        wrapper = wrapper if isinstance(wrapper, Wrapper) else Wrapper.load(wrapper)
+        self._contracts = {f"contract:{at}": it for at, it in enumerate(wrapper.layers) if isinstance(it, Contract)}
+        if not self._contracts:
             raise EnvrigError("the wrapper has no Contract, so there is nothing to guard with.")
+        for name, contract in self._contracts.items():
+            if only_hinders(contract, wrapper) and not allow_harder:
+                raise EnvrigError(
+                    f"{name} ({contract.use or 'code'}) only makes a task harder, and would hinder real calls. Take "
+                    "your guards from `envrig export guards`, or pass allow_harder=True to test an agent with it."
+                )
         self._state = state
         self._tools: dict[str, Callable[..., Any]] = {}
         self._lock = threading.RLock()
-        self._sandboxes = ExitStack()
+        self._outermost_first: list[Hooks] = []
         self._error: LayerError | SandboxError | None = None
-        self.reset()
+        self.reset(memory)
 
-    def reset(self) -> None:
-        """Forget what the Contracts remember, for a new conversation."""
+    def reset(self, memory: str | bytes | None = None) -> None:
+        """Start a new conversation, or go on with the one for which `save` returned this memory."""
+        memories = [] if memory is None else self._parsed(memory)
         with self._lock:
             self._error = None
-            with self._unless_broken():
+            with self._running_contracts():
                 retried(self._open_contracts)
+                for hooks, remembered in zip(self._outermost_first, memories, strict=False):
+                    hooks.sandbox.write_memory(remembered)
+
+    def save(self) -> str:
+        """What the Contracts have in `memory`, as JSON text. It may quote the conversation, and unlocks calls."""
+        with self._running_contracts():
+            memories = [repr(hooks.sandbox.read_memory()) for hooks in self._outermost_first]
+        try:
+            list(map(ast.literal_eval, memories))
+        except (ValueError, SyntaxError) as error:
+            raise EnvrigError("a Contract's memory holds more than plain data, and cannot be saved.") from error
+        return _Saved(contracts=self._version, memories=memories).model_dump_json()
 
     def call(self, name: str, args: Mapping[str, Any], run: Callable[[str, dict[str, Any]], Any]) -> Any:
         """Guard one call. `run(name, args)` carries it out, unless it is blocked. An altered result is text."""
@@ -96,7 +137,9 @@ class Guard:
         return cast(Function, guarded_async if inspect.iscoroutinefunction(function) else guarded)
 
     def close(self) -> None:
-        self._sandboxes.close()
+        """Forget the conversation. A Guard holds no process between calls, so it need not be closed."""
+        with self._lock:
+            self._outermost_first, self._error = [], SandboxError("this Guard is closed. Call reset() to use it again.")
 
     def __enter__(self) -> Self:
         return self
@@ -104,12 +147,28 @@ class Guard:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
+    @property
+    def _version(self) -> str:
+        return digest([each.model_dump(exclude_none=True) for each in self._contracts.values()])
+
+    def _parsed(self, memory: str | bytes) -> list[Any]:
+        try:
+            if len(memory) > _MAX_SAVED_CHARACTERS:
+                raise ValueError("too long")
+            saved = _Saved.model_validate_json(memory)
+            pairs = zip(saved.memories, self._contracts, strict=saved.contracts == self._version)
+            memories = [dict(ast.literal_eval(text)) for text, _ in pairs]
+        except (ValueError, TypeError, SyntaxError, RecursionError) as error:
+            raise EnvrigError("memory must be the text that Guard.save() of this envrig returned.") from error
+        if saved.contracts != self._version:
+            raise EnvrigError("this memory was saved under other Contracts. Use those, or start without it.")
+        return memories
+
     def _open_contracts(self) -> None:
-        self.close()
-        self._outermost_first = [
-            self._sandboxes.enter_context(closing(Hooks(name, code, 0, self._state)))
-            for name, code in reversed(self._code.items())
-        ]
+        self._outermost_first = []
+        for name, contract in reversed(self._contracts.items()):
+            self._outermost_first.append(hooks := Hooks(name, contract.source, 0, self._state))
+            hooks.sandbox.pause()
 
     def _run_tool(self, name: str, args: dict[str, Any]) -> Any:
         if name not in self._tools:
@@ -121,7 +180,7 @@ class Guard:
         """Passes a call inward through the Contracts, and after the `with` block passes its result outward."""
         shown = to_jsonable_python(args, fallback=lambda value: type(value).__name__, bytes_mode="base64")
         action, blocked, passed = Action(name, shown), None, []
-        with self._unless_broken():
+        with self._running_contracts():
             for hooks in self._outermost_first:
                 outcome = hooks.before_step(action)
                 if isinstance(outcome, Observation):
@@ -143,22 +202,32 @@ class Guard:
             call.result = text
 
     def _pass_outward(self, passed: list[tuple[Hooks, Action]], observation: Observation) -> Observation:
-        with self._unless_broken():
+        with self._running_contracts():
             for hooks, action in reversed(passed):
                 observation = hooks.after_step(action, observation)
         return observation
 
     @contextmanager
-    def _unless_broken(self) -> Iterator[None]:
+    def _running_contracts(self) -> Iterator[None]:
         """A broken Contract that only rewrites answers would otherwise let each further call run before it raises."""
-        with self._lock:
+        with self._lock, _RUNNING:
             if self._error:
                 raise self._error
             try:
-                yield
+                try:
+                    yield
+                finally:
+                    for hooks in self._outermost_first:
+                        hooks.sandbox.pause()
             except (LayerError, SandboxError) as error:
                 self._error = error
                 raise
+
+
+def only_hinders(contract: Contract, wrapper: Wrapper) -> bool:
+    """To hide, shorten or limit may be an operator's own wish, but in one task's wrapper it is a drill."""
+    is_drill = bool(wrapper.task_id and contract.use and not contract.is_rule)
+    return wrapper.harder or is_drill or contract.use == "fail_once"
 
 
 def _by_name(bound: inspect.BoundArguments) -> dict[str, Any]:

@@ -49,7 +49,7 @@ class Hooks:
     def __init__(self, name: str, code: str, seed: int, state: Callable[[], State]) -> None:
         self._name = name
         self._state = state
-        self._sandbox = Sandbox(name, code, seed, HOOKS)
+        self.sandbox = Sandbox(name, code, seed, HOOKS)
 
     def before_step(self, action: Action, listed: list[str] | None = None) -> Action | Observation:
         """The action to pass inward. Or, if it is blocked, the observation that answers it, and no `after_step`."""
@@ -64,7 +64,7 @@ class Hooks:
 
     def filter_action(self, action: Action) -> Action | str:
         """The action to pass inward, or the message that blocks it."""
-        if "filter_action" not in self._sandbox.defined:
+        if "filter_action" not in self.sandbox.defined:
             return action
         returned = self._call("filter_action", plain_action(action))
         if isinstance(returned, dict) and "block" in returned:
@@ -80,10 +80,10 @@ class Hooks:
         return self._rewrite("filter_observation", observation)
 
     def close(self) -> None:
-        self._sandbox.close()
+        self.sandbox.close()
 
     def _rewrite(self, hook: str, observation: Observation, *leading: Any) -> Observation:
-        if hook not in self._sandbox.defined:
+        if hook not in self.sandbox.defined:
             return observation
         given = {key: getattr(observation, key) for key in _ReturnedObservation.model_fields}
         checked = self._checked(hook, _ReturnedObservation, self._call(hook, *leading, given))
@@ -91,7 +91,7 @@ class Hooks:
         return replace(observation, **{key: value for key, value in returned.items() if value != shown[key]})
 
     def _call(self, hook: str, *given: Any) -> Any:
-        returned = self._sandbox.call(hook, *encodable((*given, self._state())))
+        returned = self.sandbox.call(hook, *encodable((*given, self._state())))
         require_shallow(returned, f"{self._name}: what {hook} returned", LayerError)
         if (size := len(repr(returned))) > MAX_ADDED_CHARACTERS and size > len(repr(given)) + MAX_ADDED_CHARACTERS:
             raise LayerError(f"{self._name}: {hook} added more than {MAX_ADDED_CHARACTERS:,} characters.")

@@ -16,7 +16,7 @@ from pydantic import (
 )
 
 from envrig.core.interface import Action
-from envrig.core.library import ready_code
+from envrig.core.library import RULES, ready_code
 from envrig.utils.errors import EnvrigError
 from envrig.utils.textfiles import explain_json, read_text
 
@@ -61,6 +61,11 @@ class Contract(_Data):
     def source(self) -> str:
         return self.code or "" if self.use is None else ready_code(self.use, self.args or {})
 
+    @property
+    def is_rule(self) -> bool:
+        """Whether it is a ready Contract that only forbids calls, as a live agent's operator might."""
+        return self.use in RULES
+
 
 class Chain(_Data):
     """Adds a task that starts when the one inside it ends. Both must pass, within one step budget.
@@ -83,6 +88,7 @@ class Wrapper(_Data):
 
     Attributes:
         measure: Sandboxed code whose `measure(steps)` says how much of the weakness an episode shows.
+        harder: It was made to hinder the agent, so a Guard refuses it.
     """
 
     version: int = FORMAT_VERSION
@@ -91,6 +97,7 @@ class Wrapper(_Data):
     expected: str = ""
     layers: list[Layer] = Field(max_length=32)
     measure: str | None = None
+    harder: bool = Field(False, exclude_if=lambda harder: not harder)
 
     @field_validator("version")
     @classmethod

@@ -34,23 +34,37 @@ class _Ready(BaseModel):
 
 
 class _RequireBefore(_Ready):
-    """Blocks `then` until `first` has worked, and again after each `again_after`."""
+    """Blocks `then` until `first` has worked on the same ids or `same` arguments, and after each `again_after`."""
 
     first: Pattern
     then: Pattern
     again_after: Pattern | None = None
+    same: list[str] | dict[str, str] | None = None
     message: str = "Something else has to be done first."
-    CODE = """
+    CODE = r"""
+def is_id(name, value, tool):
+    is_named_so = re.search(r"(^|_)(id|ID)$|[a-z]I[dD]$", name) or name in tool.split("_")
+    return len(value.split()) == 1 and bool(is_named_so or re.search(r"\d", value))
+
+def covers(first, then):
+    done, wanted = first["args"], then["args"]
+    if SAME is None:
+        shared = [n for n in done if wanted.get(n) is not None and first["name"] != then["name"]]
+        return all([done[n] == str(wanted[n]) for n in shared if is_id(n, done[n], first["name"])])
+    names = SAME if isinstance(SAME, dict) else {name: name for name in SAME}
+    return all([n in wanted and done.get(names[n]) == str(wanted[n]) for n in names])
+
 def filter_action(action, state, memory):
-    if re.search(THEN, command_of(action)) and not memory.get("ready"):
+    if re.search(THEN, command_of(action)) and not any([covers(first, action) for first in memory.get("done", [])]):
         return {"block": MESSAGE}
     return action
 
 def modify_transition(action, observation, state, memory):
     if AGAIN_AFTER and re.search(AGAIN_AFTER, command_of(action)):
-        memory["ready"] = False
+        memory["done"] = []
     elif re.search(FIRST, command_of(action)) and not observation["error"]:
-        memory["ready"] = True
+        args = {name: str(action["args"][name])[:1000] for name in action["args"] if action["args"][name] is not None}
+        memory["done"] = (memory.get("done", []) + [{"name": action["name"], "args": args}])[-1000:]
     return observation
 """
 
@@ -217,6 +231,7 @@ _READY: dict[str, type[_Ready]] = {
     "forbid_retries": _ForbidRetries,
     "limit_steps": _LimitSteps,
 }
+RULES = ("require_before", "require_success", "require_shown", "block", "forbid_repeats", "forbid_retries")
 
 
 def ready_code(name: str, args: dict[str, Any]) -> str:

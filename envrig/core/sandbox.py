@@ -5,7 +5,7 @@ import re
 import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from datetime import UTC, datetime
 from functools import cache
 from typing import Any, TypeVar
@@ -99,20 +99,10 @@ class Sandbox:
     """
 
     def __init__(self, name: str, code: str, seed: int, functions: Sequence[str]) -> None:
-        self._name = name
-        self._opened, self._seconds_allowed = time.monotonic(), _SECONDS_AT_FIRST
+        self._name, self._seed = name, seed
         self._error: LayerError | SandboxError | None = None
-        with _sandbox_errors(name), ExitStack() as opening:
-            self._session = opening.enter_context(
-                _pool().checkout(
-                    script_name="contract.py",
-                    limits=_LIMITS,
-                    os_policy={"sleep": "zero", "random_start": {"seed": seed}, "datetime": _FROZEN_CLOCK},
-                )
-            )
-            self._process = psutil.Process(self._session.worker_pid)
-            self._used_before = self._cpu_seconds()  # the process has served other code
-            self._exit = opening.pop_all()
+        self._snapshot: bytes | None = None
+        self._open()
         self._run("loading", _PRELUDE)
         self._run("loading", code + "\nNone")
         self.defined = frozenset(each for each in functions if self._run("loading", _FIND.format(each)))
@@ -126,13 +116,43 @@ class Sandbox:
         """Call a function with copies of plain data, and the episode's memory last."""
         return self._run(function, f"{function}(*_given{', _memory' * with_memory})", {"_given": list(arguments)})
 
+    def read_memory(self) -> Any:
+        return self._run("saving its memory", "_memory")
+
+    def write_memory(self, memory: Any) -> None:
+        self._run("loading its memory", "_memory = _given\nNone", {"_given": memory})
+
+    def pause(self) -> None:
+        """Keep a snapshot, and leave the process to other code until the next call."""
+        if not (self._error or self._snapshot):
+            with closing(self), _sandbox_errors(self._name):
+                self._snapshot = self._session.dump()
+
     def close(self) -> None:
         self._exit.close()
+
+    def _open(self) -> None:
+        self._opened, self._seconds_allowed = time.monotonic(), _SECONDS_AT_FIRST
+        with _sandbox_errors(self._name), ExitStack() as opening:
+            self._session = opening.enter_context(
+                _pool().checkout(
+                    script_name="contract.py",
+                    limits=_LIMITS,
+                    os_policy={"sleep": "zero", "random_start": {"seed": self._seed}, "datetime": _FROZEN_CLOCK},
+                )
+            )
+            if self._snapshot:
+                self._session.load_session(self._snapshot)
+            self._process = psutil.Process(self._session.worker_pid)
+            self._used_before = self._cpu_seconds()  # the process has served other code
+            self._exit, self._snapshot = opening.pop_all(), None
 
     def _run(self, doing: str, code: str, inputs: dict[str, Any] | None = None) -> Any:
         if self._error:
             raise self._error
         try:
+            if self._snapshot:
+                self._open()
             with _sandbox_errors(self._name):
                 result = self._session.feed_run(code, inputs=inputs, print_callback=lambda stream, text: None)
                 self._seconds_allowed += _SECONDS_PER_CALL

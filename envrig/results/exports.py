@@ -5,7 +5,7 @@ import logging
 from collections.abc import Collection, Mapping
 from pathlib import Path
 
-from envrig.core import Skill, Wrapper
+from envrig.core import Contract, Skill, Wrapper
 from envrig.method.rows import Round
 from envrig.params.arms import RESHAPED
 from envrig.results.banks import SKILL_FILE, write_bank
@@ -26,7 +26,7 @@ _WRAPPERS_BEHIND = """SELECT DISTINCT wrapper_id FROM episodes JOIN episode_skil
 WHERE relation = 'source' AND list_contains(?::VARCHAR[], wrapper_id) AND list_contains(?::VARCHAR[], skill_id)
 ORDER BY ALL"""
 # Those without an arm were imported, or are guards. Other arms' wrappers are only there to be compared with.
-_WRAPPERS = f"""SELECT wrapper_id, seed, round, status, review, json_object(
+_WRAPPERS = f"""SELECT wrapper_id, seed, round, status, review, direction, json_object(
     'task_id', task_id, 'weakness', weakness, 'expected', expected, 'layers', layers, 'measure', measure
 ) FROM wrappers WHERE arm IS NULL OR arm = '{RESHAPED}' ORDER BY task_id, wrapper_id"""
 _PREDICTIONS = """SELECT format('{}-seed{}-round{}.jsonl', arm, seed, round),
@@ -101,10 +101,16 @@ def stored_wrappers(
     """By id, those with one of these statuses that reviews allow. `decisions` may be newer than the store."""
     allowed = ["approved"] if review_required else ["approved", None]
     return {
-        key: Wrapper(**json.loads(text))
-        for key, seed, number, status, review, text in query_store(store, _WRAPPERS).rows
+        key: _marked(Wrapper(**json.loads(text)), direction)
+        for key, seed, number, status, review, direction, text in query_store(store, _WRAPPERS).rows
         if status in statuses and at in (None, Round(seed, number)) and decisions.get(key, review) in allowed
     }
+
+
+def _marked(wrapper: Wrapper, direction: str | None) -> Wrapper:
+    """A drill for a named weakness may hinder the agent, unless all that it has are rules."""
+    only_rules = all(each.is_rule for each in wrapper.layers if isinstance(each, Contract))
+    return wrapper.model_copy(update={"harder": direction == "harder" or (direction == "drill" and not only_rules)})
 
 
 def write_wrappers(store: Path, folder: Path, decisions: Mapping[str, str]) -> int:

@@ -4,6 +4,7 @@ import asyncio
 import inspect
 from datetime import date
 
+import psutil
 import pytest
 from pydantic import ValidationError
 from toys import Counting
@@ -30,7 +31,7 @@ def guard(*contracts):
     ],
 )  # fmt: skip
 def test_each_ready_contract_does_what_it_says(use, args, commands, answers):
-    with guard(Contract(use=use, args=args)) as guarded:
+    with Guard(Wrapper(layers=[Contract(use=use, args=args)]), allow_harder=use == "fail_once") as guarded:
         said = [guarded.call("do", {"text": each}, lambda name, args: args["text"]) for each in commands.split()]
     assert " ".join(said) == answers
 
@@ -170,3 +171,81 @@ def test_curly_quotes_in_a_wrapper_file_are_named(tmp_path):
     (tmp_path / "w.json").write_text("{\u201clayers\u201d: []}", encoding="utf-8")
     with pytest.raises(EnvrigError, match=r"line 1 column 2.* curly quotes"):
         Guard(tmp_path / "w.json")
+
+
+@pytest.mark.parametrize(
+    ("use", "args", "about"),
+    [
+        ("fail_once", {"pattern": "^refund"}, {}),
+        ("limit_steps", {"steps": 3}, {"task_id": "ticket-1"}),
+        ("block", {"pattern": "^look"}, {"harder": True}),
+    ],
+)
+def test_what_only_makes_a_task_harder_is_refused(use, args, about, tmp_path):
+    Wrapper(layers=[Contract(use=use, args=args)], **about).save(tmp_path / "w.json")
+    with pytest.raises(EnvrigError, match=f"{use}.* only makes a task harder.*export guards"):
+        Guard(tmp_path / "w.json")
+    assert Guard(tmp_path / "w.json", allow_harder=True).call("pay", {}, lambda name, args: "ok") == "ok"
+
+
+def ok(name, args):
+    return "ok"
+
+
+def read_first(**more):
+    return Wrapper(layers=[Contract(use="require_before", args={"first": "^get", "then": "^cancel"} | more)])
+
+
+@pytest.mark.parametrize(
+    ("more", "read", "same", "other"),
+    [
+        ({}, {"order_id": "A"}, {"order_id": "A", "why": "late"}, {"order_id": "B"}),
+        ({}, {"order": "A", "why": "to see"}, {"order": "A", "why": "late"}, {"order": "B"}),
+        ({}, {"number": 7}, {"number": "7"}, {"number": 8}),
+        ({"same": ["name"]}, {"name": "A b"}, {"name": "A b"}, {}),
+        ({"same": {"order": "id"}}, {"id": "A"}, {"order": "A"}, {"order": "B", "id": "A"}),
+    ],
+)
+def test_reading_one_order_unlocks_no_other(more, read, same, other):
+    guarded = Guard(read_first(**more))
+    guarded.call("get_order", read, ok)
+    guarded.call("get_order", dict.fromkeys(read, "C3"), ok)
+    assert [guarded.call("cancel", args, ok) == "ok" for args in (same, other)] == [True, False]
+
+
+def test_arguments_can_be_left_unmatched():
+    guarded = Guard(read_first(same=[]))
+    guarded.call("get_order", {"order_id": "A"}, ok)
+    assert guarded.call("cancel", {"order_id": "B"}, ok) == "ok"
+
+
+def test_a_saved_memory_goes_on_in_a_new_guard_of_the_same_contracts_alone():
+    first = Guard(read_first())
+    first.call("get_order", {"order_id": "A'\n"}, ok)
+    saved = first.save()
+    for memory, allowed in ((saved, True), (saved.encode(), True), (None, False)):
+        assert (Guard(read_first(), memory=memory).call("cancel", {"order_id": "A'\n"}, ok) == "ok") == allowed
+    with pytest.raises(EnvrigError, match="saved under other Contracts"):
+        Guard(read_first(message="no"), memory=saved)
+    for broken in ("", saved[:-3], saved.replace("{'done'", "__import__('os') or {'done'"), {"done": []}):
+        with pytest.raises(EnvrigError, match=r"that Guard\.save\(\)"):
+            Guard(read_first(), memory=broken)
+
+
+COUNTING = """import random
+calls = []
+def filter_action(action, state, memory):
+    calls.append(random.random())
+    memory.setdefault((1, 2), set()).add(len(calls))
+    return {"block": str([len(set(calls)), len(memory[(1, 2)])])}
+"""
+
+
+def test_open_conversations_share_a_process_and_nothing_else():
+    guard(Contract(code=COUNTING))
+    before = len(psutil.Process().children())
+    guards = [guard(Contract(code=COUNTING)) for _ in range(20)]
+    assert [{each.call("pay", {}, None) for each in guards} for _ in range(2)] == [{"[1, 1]"}, {"[2, 2]"}]
+    assert len(psutil.Process().children()) == before
+    guards[0].reset(guards[1].save())
+    assert guards[0].call("pay", {}, None) == "[1, 2]"

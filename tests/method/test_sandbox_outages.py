@@ -37,8 +37,10 @@ def kill(monkeypatch):
 
         def __enter__(self):
             self._session = self._checkout.__enter__()
-            self.worker_pid = self._session.worker_pid
             return self
+
+        def __getattr__(self, name):
+            return getattr(self._session, name)
 
         def __exit__(self, *exception):
             self._checkout.__exit__(*exception)

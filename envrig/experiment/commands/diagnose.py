@@ -7,6 +7,7 @@ from pathlib import Path
 from envrig.core import Episode
 from envrig.experiment.commands.log_roles import LogSetup, designers_findings, miners_skills
 from envrig.logs.diagnosis import guards
+from envrig.logs.diagnosis.guard_replay import Replayed
 from envrig.logs.diagnosis.rows import EXAMPLES, lessons, write_diagnosis
 from envrig.logs.diagnosis.search import Finding, Search
 from envrig.logs.diagnosis.summary import Example, Ranked, SavedGuard, Summary
@@ -68,7 +69,7 @@ def _what_there_is(store: Path) -> tuple[str, Counter[str], str]:
     return stage, outcomes, basis
 
 
-def _ranked(cluster_id: str, finding: Finding, guard: guards.Replayed | None, folder: Path) -> Ranked:
+def _ranked(cluster_id: str, finding: Finding, guard: Replayed | None, folder: Path) -> Ranked:
     saved = None
     if guard:
         file, edited = guards.save(guard.wrapper, folder)

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from envrig.core import Skill
-from envrig.logs.diagnosis.guards import Replayed
+from envrig.logs.diagnosis.guard_replay import Replayed
 from envrig.logs.diagnosis.search import Finding
 from envrig.method.rows import ClusterRow, FailureRow, GuardRow, Round, SkillRow, WrapperRow
 from envrig.results.store.diagnosis import BASIS
