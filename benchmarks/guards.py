@@ -27,9 +27,8 @@ def main() -> None:
     processes = [psutil.Process(), *psutil.Process().children(recursive=True)]
     megabytes = sum(each.memory_info().rss for each in processes) / 1e6
     print(f"{len(guards):,} conversations: {megabytes:.0f} MB in {len(processes)} processes, Python's included")
-    print(
-        f"a call: median {statistics.median(times):.2f} ms, 99th centile {statistics.quantiles(times, n=100)[-1]:.2f} ms"
-    )
+    centiles = statistics.quantiles(times, n=100)
+    print(f"a call: median {centiles[49]:.2f} ms, 99th centile {centiles[98]:.2f} ms")
 
 
 if __name__ == "__main__":

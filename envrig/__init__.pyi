@@ -13,9 +13,13 @@ from .core.wrapped import WrappedEnvironment, wrap
 from .envs.checks.conformance import CheckReport, check
 from .envs.serving import to_gymnasium
 from .envs.workspaces.workspace import CommandResult, Workspace, WorkspaceSpec
-from .experiment.experiment import Experiment, Run
+from .experiment.evaluation import compare, evaluate
+from .experiment.experiment import Experiment
+from .experiment.kept import Evaluation, Run
 from .method.protocols import Attempt, Brief, Cluster, Designer, Diagnosis, Link, Miner
 from .models.model import Model
+from .results.comparison import Comparison
+from .results.serving import Bank
 from .utils.errors import EnvrigError, LayerError, ModelError, PromptRejectedError, SandboxError
 
 __all__ = [
@@ -25,17 +29,20 @@ __all__ = [
     "Agent",
     "Attachment",
     "Attempt",
+    "Bank",
     "Brief",
     "Chain",
     "CheckReport",
     "Cluster",
     "CommandResult",
+    "Comparison",
     "Contract",
     "Designer",
     "Diagnosis",
     "Environment",
     "EnvrigError",
     "Episode",
+    "Evaluation",
     "Experiment",
     "Guard",
     "LayerError",
@@ -63,6 +70,8 @@ __all__ = [
     "WrappedEnvironment",
     "Wrapper",
     "check",
+    "compare",
+    "evaluate",
     "make",
     "play",
     "to_gymnasium",

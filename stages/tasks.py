@@ -16,7 +16,7 @@ from envrig.method.roles import ROLES
 from envrig.method.rows import CallRow, EpisodeRow, MiningRow, SampleRow, TaskRow, WrapperRow
 from envrig.method.tasks import scored_tasks, training_sample
 from envrig.results.store.replacing import require_replaceable
-from envrig.utils.errors import EnvrigError, error_summary
+from envrig.utils.errors import error_summary
 from envrig.utils.identity import digest
 from envrig.utils.parquet import scan, write_rows
 
@@ -37,13 +37,12 @@ def tasks(run: StageRun) -> None:
     stamps["reviews"] = digest(load_reviews(layout.reviews_path()), params.mining_plays and tests)
     stamps["imports"] = _imports_version() if params.cluster.imported else "unused"
     stamps["banks"] = digest(run.start_banks, params.stop_early)
-    rows = run.select_tasks()
-    scored = {row.task_id for row in scored_tasks(rows, params.env)}
-    played = run.screened([row for row in rows if row.role == "training" or row.task_id in scored])
-    rows = list({row.task_id: row for row in (*rows, *played)}.values())
+    played = run.sound_tasks(lambda rows: [r for r in rows if r.role == "training"] + scored_tasks(rows, params.env))
+    broken = {row.task_id for row in played if row.broken}
+    rows = list({row.task_id: row for row in (*run.select_tasks(broken), *played)}.values())
     write_rows(layout.ALL_TASKS, TaskRow, rows)
     write_rows(layout.TRAINING_TASKS, SampleRow, _samples(run, played))
-    write_rows(layout.SCORED_TASKS, TaskRow, [row for row in played if row.task_id in scored and not row.broken])
+    write_rows(layout.SCORED_TASKS, TaskRow, [row for row in played if row.role != "training" and not row.broken])
     layout.VERSIONS.write_text(json.dumps(run.versions, indent=2) + "\n", encoding="utf-8")
     for name, version in stamps.items():
         layout.stamp(name).write_text(version + "\n", encoding="utf-8")
@@ -60,11 +59,11 @@ def tasks(run: StageRun) -> None:
 
 def _samples(run: StageRun, screened: Sequence[TaskRow]) -> Iterator[SampleRow]:
     sound = {row.task_id: row.task for row in screened if not row.broken}
+    broken = {row.task_id for row in screened if row.broken}
     with run.make_env() as env:
         for seed in run.params.seeds:
-            if not (ids := [task.id for task in training_sample(env, run.params.env, seed) if task.id in sound]):
-                raise EnvrigError(f"all training tasks of seed {seed} are broken; `envrig check` lists them.")
-            yield from (SampleRow(seed, task_id, sound[task_id]) for task_id in ids)
+            drawn = training_sample(env, run.params.env, seed, broken)
+            yield from (SampleRow(seed, task.id, sound[task.id]) for task in drawn)
 
 
 def _imports_version() -> str:

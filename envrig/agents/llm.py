@@ -1,23 +1,22 @@
 """An agent that asks a model for each action."""
 
 import json
-from collections.abc import Sequence
 from dataclasses import replace
-from itertools import accumulate
 
 from envrig.agents import actions
 from envrig.agents.conversation import Conversation, user_message
 from envrig.agents.reply_format import choose_format, request_options
 from envrig.agents.text_calls import CallReader, Written
-from envrig.core import Action, Attachment, Observation, Session, Skill, Tool
+from envrig.core import Action, Attachment, Observation, Session, Tool
 from envrig.core.calls import REASONING, Reply
-from envrig.core.skill import as_prompt
+from envrig.core.skill import listed_within
 from envrig.models.chat import Chat, FormatError
 from envrig.models.model import Model
 from envrig.utils.errors import ModelError
 from envrig.utils.sizes import clip
 
 MAX_MALFORMED_IN_A_ROW = 3
+PROMPT_PER_SKILLS = 3  # skills get at most this part of a prompt
 _IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")  # those that all providers take
 
 
@@ -56,7 +55,7 @@ class _Dialogue:
         self._skills_seen = len(session.skills)
         task = chat.prompt(
             "task",
-            skills=_listed(session.skills, chat.max_chars // 3),
+            skills=listed_within(session.skills, chat.max_chars // PROMPT_PER_SKILLS),
             goal=clip(goal, chat.max_chars // 5),
             observation=self._shown(opening, from_user=session.has_user),
         )
@@ -156,7 +155,8 @@ class _Dialogue:
     def _new_skills(self) -> str:
         """Those that the user's words have brought up. They come here, so that the start of the prompt stays cached."""
         new, self._skills_seen = self._session.skills[self._skills_seen :], len(self._session.skills)
-        return f"{self._chat.prompt('skills', skills=_listed(new, self._chat.max_chars // 8))}\n\n" if new else ""
+        listed = listed_within(new, self._chat.max_chars // 8)
+        return f"{self._chat.prompt('skills', skills=listed)}\n\n" if new else ""
 
     def _images(self, observation: Observation) -> list[Attachment]:
         images = [each for each in observation.attachments if each.media_type in _IMAGE_TYPES]
@@ -176,12 +176,6 @@ class _Dialogue:
             data=clip(json.dumps(observation.data, ensure_ascii=False), max_chars) if observation.data else "",
             listed="" if is_known else clip("\n".join(observation.actions or ()), max_chars),
         )
-
-
-def _listed(skills: Sequence[Skill], characters: int) -> str:
-    """The most relevant that fit."""
-    sizes = accumulate(len(as_prompt([skill])) + 1 for skill in skills)
-    return clip(as_prompt(skills[: max(sum(size <= characters for size in sizes), 1)]), characters)
 
 
 def _without(goal: str, opening: Observation) -> Observation:

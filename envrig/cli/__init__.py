@@ -5,14 +5,16 @@ import os
 import subprocess
 import sys
 import tempfile
+from contextlib import AbstractContextManager, nullcontext
 from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from envrig.cli.evaluate import compare, eval_
 from envrig.cli.export import export
-from envrig.cli.options import AsJson, Bank, Folder, Overrides, Pool, Settings, Store, Yes
+from envrig.cli.options import AsJson, Bank, CurrentStore, Folder, Overrides, Pool, Settings, Store, Yes
 from envrig.experiment import layout
 from envrig.experiment.presets import PRESETS, preset_named
 from envrig.utils.errors import exit_on_error, require_extra
@@ -63,7 +65,7 @@ def run(
     settings: Settings = None,
     name: Annotated[str | None, typer.Option(help="The name to keep the run under. Default: run1, run2, ...")] = None,
     estimate: Annotated[
-        bool, typer.Option("--estimate", help="Print what the run would cost, and spend nothing.")
+        bool, typer.Option("--estimate", help="Print what the run would cost. It writes no file, and no -S.")
     ] = False,
     yes: Yes = False,
 ) -> None:
@@ -76,6 +78,20 @@ def run(
     kept = _experiment().run(settings or (), name=name, yes=yes).name
     print_summary(layout.STORE)
     logger.info("\nKept as %s. Query it later with: envrig sql --with %s ...", kept, kept)
+
+
+app.command("eval")(eval_)
+app.command()(compare)
+
+
+@app.command()
+def status(as_json: AsJson = False) -> None:
+    """Say how far the present or the last run has come, and what it has spent."""
+    from envrig.experiment.status import read_status
+
+    layout.require_experiment()
+    found = read_status()
+    print(found.model_dump_json(indent=2) if as_json else found.described())
 
 
 @app.command()
@@ -96,9 +112,10 @@ def scale(
 @app.command()
 def sql(
     query: str,
-    store: Store = layout.STORE,
+    store: CurrentStore = None,
     runs: Annotated[
-        list[str] | None, typer.Option("--with", metavar="NAME", help="Attach a kept run, for NAME.episodes and so on.")
+        list[str] | None,
+        typer.Option("--with", metavar="NAME", help="Attach a run or an eval, for NAME.episodes and so on."),
     ] = None,
     output: Annotated[Format, typer.Option("--format", help="csv has a header row.")] = Format.table,
 ) -> None:
@@ -107,10 +124,9 @@ def sql(
     from envrig.results import tables as formats
     from envrig.results.store.query import query_store
 
-    with tempfile.TemporaryDirectory() as scratch:
-        answer = query_store(
-            store, query, {name: fetch_store(name, Path(scratch)) for name in dict.fromkeys(runs or ())}
-        )
+    with tempfile.TemporaryDirectory() as scratch, _store_or_current(store) as main:
+        attached = {name: fetch_store(name, Path(scratch)) for name in dict.fromkeys(runs or ())}
+        answer = query_store(None if attached and not (store or main.exists()) else main, query, attached)
     {"table": formats.print_table, "csv": formats.print_csv, "json": formats.print_json}[output](answer)
 
 
@@ -220,13 +236,14 @@ def diagnose(
 
 @app.command()
 def report(
-    store: Store = layout.STORE,
+    store: CurrentStore = None,
     output: Annotated[Path | None, typer.Option(metavar="FILE", help="Default: report.html, in this folder.")] = None,
 ) -> None:
     """Write the results as one HTML file that works offline."""
     from envrig.results.report.page import export_report
 
-    export_report(store, output := output or Path("report.html"))
+    with _store_or_current(store) as read:
+        export_report(read, output := output or Path("report.html"))
     print(output)
 
 
@@ -324,6 +341,14 @@ def flow(yes: Yes = False) -> None:
     # Prefect reads its telemetry switches on import, so the flow gets a process of its own.
     quiet = {"DO_NOT_TRACK": "1", "PREFECT_SERVER_ANALYTICS_ENABLED": "false"}
     sys.exit(subprocess.run([sys.executable, "-m", "envrig.flows.pipeline"], env=quiet | dict(os.environ)).returncode)
+
+
+def _store_or_current(store: Path | None) -> AbstractContextManager[Path]:
+    if store or not layout.PLAYED.exists():
+        return nullcontext(store or layout.STORE)
+    from envrig.experiment.unfinished import current_store
+
+    return current_store()
 
 
 def _experiment() -> "Experiment":

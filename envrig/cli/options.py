@@ -19,6 +19,9 @@ Pool = Annotated[
     typer.Argument(metavar="[WRAPPER.json]...", help="Default: each training task, in its accepted wrappers."),
 ]
 Store = Annotated[Path, typer.Option(metavar="FILE", help="The store to read.")]
+CurrentStore = Annotated[
+    Path | None, typer.Option(metavar="FILE", help="Default: data/envrig.duckdb, or what an unfinished run has so far.")
+]
 Folder = Annotated[Path, typer.Argument(metavar="DIR")]
 Yes = Annotated[bool, typer.Option("--yes", help="Do not ask before a first run on a hosted model.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]

@@ -77,7 +77,7 @@ class Request:
 
     @property
     def is_agents(self) -> bool:
-        return self.role.rpartition(".")[2] == "agent"
+        return self.role.rpartition(".")[2] == "agent" or (self.check and self.role == "model")
 
 
 @dataclass(frozen=True)
@@ -90,6 +90,7 @@ class Reply:
         warning: What looked wrong with the server's answer.
         call_id: Its key in the journal.
         backend: Which of its servers a router says it has used.
+        cost: In US dollars, from a Model that you have built and that has a price. An experiment has it in its store.
     """
 
     message: dict[str, Any] = field(default_factory=dict)
@@ -105,6 +106,7 @@ class Reply:
     call_id: str = ""
     cache_write_tokens: int = 0
     backend: str = ""
+    cost: float | None = None
 
     @property
     def text(self) -> str:

@@ -97,7 +97,7 @@ class Wrapper(_Data):
     expected: str = ""
     layers: list[Layer] = Field(max_length=32)
     measure: str | None = None
-    harder: bool = Field(False, exclude_if=lambda harder: not harder)
+    harder: bool = Field(default=False, exclude_if=lambda harder: not harder)
 
     @field_validator("version")
     @classmethod

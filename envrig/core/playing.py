@@ -72,8 +72,10 @@ def play(
         wrapped.stop()
     # Threads finish in any order.
     made = sorted(calls.finished, key=lambda call: (call[0].role, call[0].index, call[1].call_id))
+    costs = [reply.cost for request, reply in made if not request.check]
     return replace(
         episode,
+        cost=sum(filter(None, costs)) if costs and None not in costs else None,
         opening=wrapped.opening,
         steps=tuple(wrapped.steps),
         seconds=time.perf_counter() - started,

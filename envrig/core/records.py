@@ -60,6 +60,7 @@ class Episode:
         tools: What the agent could call at the start.
         recalled: The ids of the skills that the conversation brought up, beyond those of the start.
         weakness: What its wrapper drilled. Only a miner gets this.
+        cost: The sum of its replies' `cost`, if each has one.
     """
 
     task_id: str
@@ -80,6 +81,7 @@ class Episode:
     tools: tuple[Tool, ...] = ()
     recalled: tuple[str, ...] = ()
     weakness: str = ""
+    cost: float | None = None
 
     @property
     def outcome(self) -> Outcome:

@@ -10,7 +10,7 @@ from envrig.core.calls import Ask, Reply, Request
 from envrig.core.interface import Action, Observation, Tool
 from envrig.core.plain import require_plain
 from envrig.core.records import Ending
-from envrig.core.skill import Skill
+from envrig.core.skill import Skill, skills_prompt
 from envrig.core.supervision import Clock, EpisodeOver
 from envrig.core.wrapped import WrappedEnvironment
 
@@ -65,6 +65,11 @@ class Session:
     def instructions(self) -> str:
         """The operator's policy, which belongs in a system prompt. It may be empty."""
         return self._clock.relay(partial(self._guarded, lambda: self._env.instructions))
+
+    @property
+    def skills_prompt(self) -> str:
+        """The skills as one block for a prompt, as `Bank.prompt` gives it in a service. Empty if there are none."""
+        return skills_prompt(self.skills)
 
     @property
     def has_user(self) -> bool:

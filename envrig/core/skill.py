@@ -1,17 +1,16 @@
 """A lesson that an agent can use on a later task."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from itertools import groupby
+from itertools import accumulate, groupby
 from typing import Any
 
 from envrig.utils.identity import digest
+from envrig.utils.sizes import clip
+from envrig.utils.texts import quoted
 
-LESSON, WORKFLOW, EXAMPLE = (
-    "lesson",
-    "workflow",
-    "example",
-)  # the kinds that a model reads: a rule, steps, a solved task
+# The kinds that a model reads: a rule, steps, and a solved task.
+LESSON, WORKFLOW, EXAMPLE = "lesson", "workflow", "example"
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,3 +51,15 @@ def as_prompt(skills: Iterable[Skill]) -> str:
     for (title, when), alike in groupby(ordered[len(lines) :], key=lambda skill: (skill.title, skill.when)):
         lines += [f"{title} (when: {when}):", *(f"- {skill.content}" for skill in alike)]
     return "\n".join(lines)
+
+
+def listed_within(skills: Sequence[Skill], characters: int) -> str:
+    """As many of the first as fit."""
+    sizes = accumulate(len(as_prompt([skill])) + 1 for skill in skills)
+    return clip(as_prompt(skills[: max(sum(size <= characters for size in sizes), 1)]), characters)
+
+
+def skills_prompt(skills: Sequence[Skill], characters: int | None = None) -> str:
+    """The block that the template agent_task makes of them."""
+    listed = as_prompt(skills) if characters is None else listed_within(skills, characters)
+    return f"Skills from earlier tasks:\n{quoted(listed)}" if skills else ""

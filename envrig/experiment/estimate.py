@@ -1,15 +1,16 @@
-"""What a run will cost, before it costs anything."""
+"""What a rollout and a question cost where nothing has been measured: from the real prompts, and made-up replies."""
 
 import math
 import random
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass
 
 from envrig.core import Action, Environment, Session, Skill, play
 from envrig.core.calls import Reply, Request, tokens_sent
 from envrig.envs.checks.walks import sample_call
 from envrig.experiment.setup import Setup
+from envrig.experiment.stage_costs import UNKNOWN, Cost, Units
 from envrig.method.cluster import MAX_CLUSTERS
 from envrig.method.miner.curator import BATCH
 from envrig.method.miner.llm import MAX_LESSONS
@@ -17,7 +18,6 @@ from envrig.method.objectives.base import objective_from
 from envrig.method.roles import Role
 from envrig.method.rows import TaskRow
 from envrig.models.model import BRIDGE_ROLES
-from envrig.params import RESHAPED
 from envrig.runner.budget import Spent
 from envrig.utils.errors import EnvrigError
 from envrig.utils.sizes import tokens_in
@@ -57,23 +57,6 @@ HIGH = Assumptions(
 )
 
 
-@dataclass(frozen=True)
-class Cost:
-    rollouts: float = 0
-    calls: float = 0
-    spent: Spent = field(default_factory=Spent)
-
-    @property
-    def tokens(self) -> float:
-        return self.spent.tokens
-
-    def __add__(self, other: "Cost") -> "Cost":
-        return Cost(self.rollouts + other.rollouts, self.calls + other.calls, self.spent + other.spent)
-
-    def __mul__(self, times: float) -> "Cost":
-        return Cost(self.rollouts * times, self.calls * times, self.spent * times)
-
-
 class Estimator:
     """Sizes prompts by playing a few training tasks, with the real prompts and with replies that pick at random."""
 
@@ -81,72 +64,41 @@ class Estimator:
         self._setup, self._params = setup, setup.params
         self._env = env
         self._samples = [row.task_id for row in tasks if row.role == "training"][:3]
-        self._rollouts = {
-            (case, key, skilled): self._rollout(case, role, skilled)
-            for case in (LOW, HIGH)
-            for key, role in setup.roles.items()
-            for skilled in (False, True)
-            if role.name == "agent"
-        }
 
-    def stages(self, case: Assumptions, training: int, scored: int) -> dict[str, Cost]:
-        params, role, arms = self._params, self._setup.role, self._params.arms.values()
-        rollout, skilled = self._rollouts[case, "agent", False], self._rollouts[case, "agent", True]
-        wrapped = training * case.share_wrapped
+    def units(self, case: Assumptions) -> Units:
+        params, role = self._params, self._setup.role
         revisions = params.designer.max_revisions * case.all_revisions
+        trials = (1 + revisions) * params.designer.rollouts
+        if objective_from(params.designer).searches:
+            trials = params.designer.search_rollouts if case.all_revisions else min(params.designer.search_rollouts, 2)
         designing = self._question(role("designer"), case, "propose", transcripts=3)
         diagnosing = self._question(role("designer"), case, "diagnose", transcripts=2)
-        generate = designing * wrapped
-        rollouts = (1 + revisions) * params.designer.rollouts
-        if objective_from(params.designer).searches:
-            rollouts = (
-                params.designer.search_rollouts if case.all_revisions else min(2, params.designer.search_rollouts)
-            )
-        validate = rollout * (wrapped * rollouts) + designing * (wrapped * revisions)
-        spent = generate + validate
-        control = rollout * (spent.tokens / rollout.tokens if rollout.tokens else spent.rollouts)
-        if rollout.tokens:  # the same tokens buy the most rollouts where those are short
-            control = replace(control, rollouts=spent.tokens / self._rollouts[LOW, "agent", False].tokens)
-        mining = {arm: self._mining(case, arm, training) for arm in params.trained_arms}
-        for arm in arms:
-            if arm.learner == "gepa":  # it gets what reshaped has spent, less its own wrappers
-                mining[arm.name] = mining[RESHAPED] + control * (arm.episodes != "wrapped")
+        own_agents = (arm for arm in params.arms.values() if arm.agent)
+        return Units(
+            rollout=(rollout := self._rollout(case, role("agent"), skilled=False)),
+            wrapped_rollout=rollout,
+            skilled=self._rollout(case, role("agent"), skilled=True),
+            scoring={arm.name: self._rollout(case, role("agent", arm.name), bool(arm.bank)) for arm in own_agents},
+            share_wrapped=case.share_wrapped,
+            trials=trials,
+            diagnosing=diagnosing * (params.baseline.rollouts + min(MAX_CLUSTERS / params.env.train_tasks, 1)),
+            designing=designing,
+            revising=designing * revisions,
+            mining={arm: self._mining(case, role("miner", arm)) for arm in params.trained_arms},
+        )
 
-        def scoring(has_bank: bool) -> Cost:
-            agents = [role("agent", arm.name).key for arm in arms if bool(arm.bank) == has_bank]
-            return sum((self._rollouts[case, key, has_bank] for key in agents), Cost()) * scored
-
-        per_seed = {
-            "baseline": rollout * (training * params.baseline.rollouts),
-            "cluster": diagnosing * (wrapped * params.baseline.rollouts + MAX_CLUSTERS * case.share_wrapped),
-            "generate": generate * len(params.wrapping_arms),
-            "validate": validate * len(params.wrapping_arms),
-            "control": control * sum(arm.episodes in ("original", "generated") for arm in arms),
-            "mine": sum(mining.values(), Cost()),
-            "evaluate": scoring(has_bank=True),
-        }
-        if params.rounds > 1:
-            # Each arm is then observed on its own, and skills lengthen the agent's prompts.
-            later = sum(per_seed.values(), per_seed["baseline"] * (len(mining) - 1))
-            longer = skilled.tokens / rollout.tokens if rollout.tokens else 1
-            per_seed["rounds"] = replace(later, spent=later.spent * longer) * (params.rounds - 1)
-        per_seed["evaluate"] += scoring(has_bank=False)
-        return {stage: work * len(params.seeds) for stage, work in per_seed.items()}
-
-    def _mining(self, case: Assumptions, arm: str, training: int) -> Cost:
-        miner, tests = self._setup.role("miner", arm), self._params.test_rollouts(arm) * training
-        studying = self._question(miner, case, ("system", "lessons"), transcripts=2) * training
-        curating = self._question(miner, case, "curate", transcripts=2) * math.ceil(training * MAX_LESSONS / BATCH)
-        return studying + curating + self._rollouts[case, "agent", True] * tests
+    def _mining(self, case: Assumptions, miner: Role) -> Cost:
+        curating = self._question(miner, case, "curate", transcripts=2) * (MAX_LESSONS / BATCH)
+        return self._question(miner, case, ("system", "lessons"), transcripts=2) + curating
 
     def _rollout(self, case: Assumptions, agent: Role, skilled: bool) -> Cost:
-        if not (agent.model or self._setup.env_models):
-            return Cost(rollouts=1)
+        total = Cost(0, UNKNOWN, Spent(UNKNOWN, UNKNOWN)) if agent.is_unmetered else Cost()
+        if agent.is_unmetered or not (agent.model or self._setup.env_models):
+            return Cost(rollouts=1) + total
         steps = max(1, round(self._params.env.max_steps * case.share_of_steps))
         retrieval = self._params.retrieval
         whole = retrieval.whole_bank_tokens // tokens_in(_TYPICAL_SKILL) if case is HIGH else 0
         skills = [_TYPICAL_SKILL] * max(retrieval.top_k, whole) * skilled
-        total = Cost()
         for task_id in self._samples:
             prompts, played = self._play(agent, task_id, steps, case.agent_reply, skills)
             for key, sizes in prompts.items():
@@ -155,9 +107,7 @@ class Estimator:
                     sizes += [sizes[-1] + growth * n for n in range(1, round(len(sizes) * missing) + 1)]
                 # A user's own prompts are not cut to the window.
                 window = agent.model.context_tokens if agent.model and agent.kind == "llm" else math.inf
-                total = sum(
-                    (Cost(0, 1, self._spent(key, min(size, window), case.agent_reply)) for size in sizes), total
-                )
+                total = sum((self._call(case, key, min(size, window), case.agent_reply) for size in sizes), total)
         return Cost(rollouts=1) + total * (1 / len(self._samples))
 
     def _play(
@@ -199,9 +149,10 @@ class Estimator:
             return Cost()
         templates = tokens_in([text for name, text in role.model.prompts.items() if name.startswith(prompt)])
         shown = transcripts * self._params.env.max_steps * case.share_of_steps * _TOKENS_PER_STEP_SHOWN
-        return Cost(0, 1, self._spent(role.key, min(templates + shown, role.model.context_tokens), case.other_reply))
+        return self._call(case, role.key, min(templates + shown, role.model.context_tokens), case.other_reply)
 
-    def _spent(self, role: str, prompt: float, completion: float) -> Spent:
-        """For one call, since a list price may rise with the length of a prompt."""
+    def _call(self, case: Assumptions, role: str, prompt: float, completion: float) -> Cost:
+        """One at a time, since a list price may rise with the length of a prompt."""
         price = self._setup.endpoints[role].price
-        return Spent(prompt + completion, price.of(prompt, 0, completion) if price else 0)
+        usd = price.of(prompt, 0, completion) if price else UNKNOWN
+        return Cost(0, case.seconds_per_call, Spent(prompt + completion, usd))

@@ -1,11 +1,6 @@
 """An experiment as a Python object. The CLI calls the same methods."""
 
-import shutil
-import tempfile
-import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import cached_property
-from os import PathLike
 from pathlib import Path
 from typing import Any, Self, TypeVar, cast
 
@@ -16,15 +11,19 @@ from envrig.experiment import layout
 from envrig.experiment.child_process import call_in_folder
 from envrig.experiment.commands.audit import audit_bank
 from envrig.experiment.commands.banks import export_skills
+from envrig.experiment.commands.evaluate import evaluate_agent
 from envrig.experiment.commands.promote import promote
 from envrig.experiment.commands.try_wrapper import Tried, try_wrapper
 from envrig.experiment.create import create_experiment
 from envrig.experiment.forecast import Forecast
 from envrig.experiment.journal_files import recorded_request
+from envrig.experiment.kept import AnyPath, Evaluation, Run
 from envrig.experiment.presets import preset_named
 from envrig.experiment.run import estimate_run, run_experiment
-from envrig.experiment.runs import fetch_store, saved_runs
+from envrig.experiment.runs import named_stores, saved_runs
 from envrig.experiment.setup import Setup
+from envrig.experiment.status import Status, read_status
+from envrig.experiment.unfinished import current_store
 from envrig.method.gate.audit import Effect
 from envrig.method.gate.promotions import Decision
 from envrig.params import Params
@@ -32,7 +31,6 @@ from envrig.params.file import params_with_overrides
 from envrig.results.store.query import query_frame
 from envrig.utils.errors import EnvrigError
 
-AnyPath = str | PathLike[str]
 Settings = Mapping[str, Any] | Sequence[str]
 _T = TypeVar("_T")
 
@@ -58,7 +56,7 @@ class Experiment:
         create_experiment(Path(folder).expanduser(), preset_named(preset))
         return cls(folder)
 
-    def run(self, params: Settings = (), *, name: str | None = None, yes: bool = False) -> "Run":
+    def run(self, params: Settings = (), *, name: str | None = None, yes: bool = False) -> Run:
         """Write these params, run the stages that are out of date, and keep the run.
 
         Args:
@@ -69,15 +67,28 @@ class Experiment:
         return Run(self.folder, self._call(run_experiment, _settings(params), name, yes))
 
     def estimate(self, params: Settings = ()) -> Forecast:
-        """Write these params, and say what a run would cost. Print the result, or read its frame `stages`."""
+        """Say what a run would cost, and change no file. Print the result, or read its frame `stages`."""
         return self._call(estimate_run, _settings(params))
 
-    def runs(self) -> dict[str, "Run"]:
-        """The kept runs by name, oldest first."""
-        return {name: Run(self.folder, name) for name in saved_runs(self.folder)}
+    def evaluate(
+        self, name: str, params: Settings = (), *, skills: AnyPath | None = None, rollouts: int = 1, yes: bool = False
+    ) -> Evaluation:
+        """Play the scored tasks and nothing else, as `envrig eval` does. `params` hold for this call alone."""
+        store = self._call(evaluate_agent, _settings(params), name, skills and Path(skills), rollouts, yes)
+        return Evaluation(name, self.folder / store)
+
+    def runs(self) -> dict[str, Run]:
+        """The kept runs by name, oldest first, and then the evaluations and those that came with a clone."""
+        return {name: Run(self.folder, name) for name in (*saved_runs(self.folder), *named_stores(self.folder))}
+
+    def status(self) -> Status:
+        """How far the present or the last run has come, as `envrig status` says."""
+        return self._call(read_status)
 
     def sql(self, query: str) -> pl.DataFrame:
-        """Query the present store, which also has what was imported or audited since the last run."""
+        """Query the present store, with what was imported or audited since the last run, as `envrig sql` does."""
+        if (self.folder / layout.PLAYED).exists():  # a run has not finished
+            return self._call(_query_current, query)
         return query_frame(self.folder / layout.STORE, query)
 
     def request(self, call_id: str) -> dict[str, Any]:
@@ -114,46 +125,15 @@ class _ExperimentHere(Experiment):
         return function(*arguments)
 
 
-def _table(name: str) -> "cached_property[pl.DataFrame]":
-    return cached_property(lambda self: self.sql(f"FROM {name}"))
-
-
-class Run:
-    """A kept run. Its tables are Polars frames, and stay as they are whatever runs later."""
-
-    results = _table("results")
-    """Rates and paired differences, with their intervals."""
-    episodes = _table("episodes")
-    """Every episode."""
-    clusters = _table("clusters")
-    """The kinds of failure."""
-    wrappers = _table("wrappers")
-    """Every wrapper that was proposed, with its ruling."""
-    skills = _table("skills")
-    """Each arm's bank."""
-
-    def __init__(self, folder: Path, name: str) -> None:
-        self.name = name
-        self._folder = folder
-
-    def __repr__(self) -> str:
-        return f"Run({self.name!r})"
-
-    def sql(self, query: str) -> pl.DataFrame:
-        """Query this run's store."""
-        return query_frame(self._store, query)
-
-    @cached_property
-    def _store(self) -> Path:
-        scratch = Path(tempfile.mkdtemp(prefix="envrig-run-"))
-        weakref.finalize(self, shutil.rmtree, scratch, ignore_errors=True)
-        return fetch_store(self.name, scratch, self._folder)
-
-
 def experiment_here() -> Experiment:
     """For the CLI, whose process works in the folder already and ends with the command."""
     layout.require_experiment()
     return _ExperimentHere()
+
+
+def _query_current(query: str) -> pl.DataFrame:
+    with current_store() as store:
+        return query_frame(store, query)
 
 
 def _with_setup(settings: Sequence[str], function: Callable[..., _T], *arguments: object) -> _T:

@@ -1,6 +1,7 @@
 """The journal is local. It travels with `dvc push` in the stages' outputs, from which a clone refills its own."""
 
 import logging
+import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
@@ -14,7 +15,7 @@ from envrig.experiment.earlier_endpoints import earlier_endpoints
 from envrig.experiment.locking import if_free
 from envrig.experiment.shell import DVC, call
 from envrig.method.rows import CallRow, EpisodeRow
-from envrig.runner.journal import Journal
+from envrig.runner.journal import Journal, copy_journal
 from envrig.runner.requests import load_request
 from envrig.utils.errors import EnvrigError
 from envrig.utils.identity import digest
@@ -42,6 +43,19 @@ def open_journal() -> Iterator[Journal]:
             journal.set_missing_endpoints(earlier := list(earlier_endpoints()))
             journal.set_missing_costs(earlier)
         yield journal
+
+
+@contextmanager
+def scratch_journal() -> Iterator[None]:
+    """Meanwhile a copy stands in for the journal, which even a reader refills and upgrades."""
+    with tempfile.TemporaryDirectory() as scratch:
+        if (journal := layout.journal_path()).exists():
+            copy_journal(journal, Path(scratch) / journal.name)
+        token = layout.JOURNAL_COPY.set(Path(scratch) / journal.name)
+        try:
+            yield
+        finally:
+            layout.JOURNAL_COPY.reset(token)
 
 
 def recorded_request(call_id: str) -> dict[str, Any]:

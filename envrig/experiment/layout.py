@@ -6,6 +6,7 @@ there: a stage, the CLI, or one that `Experiment` starts.
 
 import os
 from collections.abc import Sequence
+from contextvars import ContextVar
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -29,16 +30,20 @@ COMMANDS = RETRIES / "commands"
 REST_OF_JOURNAL = RETRIES / "journal"
 LATER_ROUNDS = DATA / "rounds"
 ROUND_COUNT = LATER_ROUNDS / "count.txt"  # how many were played, the first included
+NAMED_RUNS = Path("named-runs")  # outside data/, since git has to see DVC's files there
 REPORT = DATA / "report.html"
 METRICS = DATA / "metrics"
 PLOTS = DATA / "plots"
+STATUS = Path(".envrig") / "status.json"
+PLAYED = Path(".envrig") / "played.jsonl"  # only while a run has not finished
 
 PLAYING_STAGES = ("baseline", "validate", "control", "mine", "evaluate")
 PAYING_STAGES = ("baseline", "cluster", "generate", "validate", "control", "mine", "evaluate")
 OUTPUTS = (
     *(DATA / name for name in ("tasks", *PAYING_STAGES, "envrig.imports")),
-    *(RETRIES, LATER_ROUNDS, METRICS, PLOTS, STORE, REPORT, Path("dvc.lock")),
+    *(RETRIES, LATER_ROUNDS, METRICS, PLOTS, STORE, REPORT, NAMED_RUNS, Path("dvc.lock")),
 )
+JOURNAL_COPY: ContextVar[Path | None] = ContextVar("journal", default=None)  # for work that must change no file
 
 
 def home() -> Path:
@@ -59,6 +64,10 @@ def stage_files(stage: str, name: str, under: Sequence[Path] = (DATA, LATER_ROUN
 def command_files(name: str) -> list[Path]:
     """The Parquet files of this name from commands such as `audit`."""
     return sorted(COMMANDS.glob(f"*/{name}.parquet"))
+
+
+def named_store(name: str) -> Path:
+    return NAMED_RUNS / f"{name}.duckdb"
 
 
 def stamp(name: str) -> Path:
@@ -83,7 +92,7 @@ def logs_folder() -> Path:
 
 
 def journal_path() -> Path:
-    return home() / ".envrig" / "journal.sqlite"
+    return JOURNAL_COPY.get() or home() / ".envrig" / "journal.sqlite"
 
 
 def embedding_cache() -> Path:

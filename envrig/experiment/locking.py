@@ -77,7 +77,7 @@ def exit_with_parent() -> None:
     starters += [int(os.environ[RUN_PID])] if RUN_PID in os.environ else []
 
     def keep_checking() -> None:
-        while all(map(_is_alive, starters)):
+        while all(map(is_alive, starters)):
             time.sleep(0.2)
         os._exit(1)
 
@@ -90,10 +90,10 @@ def _lock_is_held() -> bool:
     except (FileNotFoundError, ValueError):
         return False
     owners = [*lock.get("write", {}).values(), *(each for path in lock.get("read", {}).values() for each in path)]
-    return any(_is_alive(owner["pid"]) for owner in owners)
+    return any(is_alive(owner["pid"]) for owner in owners)
 
 
-def _is_alive(pid: int) -> bool:
+def is_alive(pid: int) -> bool:
     try:
         return bool(psutil.Process(pid).status() != psutil.STATUS_ZOMBIE)
     except psutil.NoSuchProcess:

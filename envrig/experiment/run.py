@@ -1,26 +1,31 @@
 """A run: write the settings, bring the stages up to date, and keep the result."""
 
 import os
+import shutil
 import signal
 import subprocess
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import redirect_stdout, suppress
+from dataclasses import replace
+from pathlib import Path
 
 import psutil
 import typer
 
 from envrig.experiment import layout
 from envrig.experiment.forecast import Forecast, forecast
-from envrig.experiment.journal_files import exporting_unsaved, open_journal
+from envrig.experiment.journal_files import exporting_unsaved, open_journal, scratch_journal
 from envrig.experiment.locking import RUN_PID, exclusive_run, require_stable_params
 from envrig.experiment.run_log import run_log, why_stopped
-from envrig.experiment.runs import choose_name, save_run
+from envrig.experiment.runs import choose_name, new_named_store, save_run
 from envrig.experiment.setup import Setup
 from envrig.experiment.shell import DVC, QUIET_REPORT, tool_environment
+from envrig.experiment.status import mark_run_finished
 from envrig.experiment.upgrades import AGREED
-from envrig.params.file import load_params, set_params
+from envrig.params.file import load_params, params_with_overrides, set_params
 from envrig.utils.errors import EnvrigError
+from envrig.utils.textfiles import move_over
 
 
 def run_experiment(settings: Sequence[str], wanted_name: str | None, agreed: bool = False) -> str:
@@ -31,13 +36,19 @@ def run_experiment(settings: Sequence[str], wanted_name: str | None, agreed: boo
         confirm_first_spending(agreed)
         run_stages(agreed)
         save_run(name)
+        if wanted_name:
+            with new_named_store(name) as file:
+                move_over(Path(shutil.copyfile(layout.STORE, file.with_name(f".{file.name}.partial"))), file)
     return name
 
 
 def estimate_run(settings: Sequence[str]) -> Forecast:
-    with exclusive_run():
-        write_settings(settings)
-    return forecast(Setup(load_params(layout.PARAMS)))
+    sys.dont_write_bytecode = True  # beside the user's modules
+    with scratch_journal():
+        found = forecast(Setup(params_with_overrides(layout.PARAMS, settings)))
+    return replace(
+        found, notes=found.notes + ["These settings are not written: give them to the run too."] * bool(settings)
+    )
 
 
 def run_stages(agreed: bool = False) -> None:
@@ -56,6 +67,7 @@ def run_stages(agreed: bool = False) -> None:
         error = EnvrigError("the run stopped, for the reason above. Finished work is kept; run again to resume.")
         error.add_note(f"{why_stopped(log)}\nThe log is {log}".strip())
         raise error
+    mark_run_finished()  # DVC skips the stage `report` where the others have written the same again
 
 
 def _interrupt(dvc: "subprocess.Popen[bytes]") -> None:
@@ -69,11 +81,13 @@ def _interrupt(dvc: "subprocess.Popen[bytes]") -> None:
     dvc.wait()
 
 
-def confirm_first_spending(agreed: bool) -> None:
+def confirm_first_spending(
+    agreed: bool, setup: Setup | None = None, about: Callable[[Setup], object] = forecast
+) -> None:
     """At a terminal, before a hosted model is first called with no budget to stop it."""
     if agreed or not (sys.stdin.isatty() and sys.stderr.isatty()):
         return
-    setup = Setup(load_params(layout.PARAMS))
+    setup = setup or Setup(load_params(layout.PARAMS))
     hosted = [endpoint for endpoint in setup.endpoints.values() if endpoint.is_hosted]
     if setup.budget.is_set or not hosted:
         return
@@ -81,7 +95,7 @@ def confirm_first_spending(agreed: bool) -> None:
         new = sorted({endpoint.model for endpoint in hosted if not journal.has_called(endpoint)})
     if new:
         with redirect_stdout(sys.stderr):
-            print(forecast(setup))
+            print(about(setup))
             if not typer.confirm(f"\nThis calls {' and '.join(new)}, and no budget is set. Go on?"):
                 raise EnvrigError("nothing was spent. Set budget.usd or budget.tokens, or add --yes.")
 

@@ -1,4 +1,4 @@
-"""Keep each finished run as a DVC experiment."""
+"""Keep each finished run as a DVC experiment. What the user has named is also a file that DVC tracks, and travels."""
 
 import hashlib
 import logging
@@ -6,9 +6,12 @@ import os
 import re
 import shutil
 import tempfile
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
+
+from filelock import FileLock
 
 from envrig.experiment import layout
 from envrig.experiment.shell import DVC, call
@@ -28,9 +31,17 @@ def saved_runs(folder: Path = Path()) -> dict[str, str]:
     return dict(re.findall(r"^refs/exps/\w\w/\w+/(\S+) (\w+)$", refs, re.MULTILINE))
 
 
+def named_stores(folder: Path = Path()) -> list[str]:
+    """The names of those that are here, or that a pull would bring."""
+    files = (file for pattern in ("*.duckdb", "*.duckdb.dvc") for file in (folder / layout.NAMED_RUNS).glob(pattern))
+    return sorted({file.name.partition(".")[0] for file in files} - {""})
+
+
 def choose_name(wanted: str | None, stem: str = "run") -> str:
     """Settled before the run, so that a bad name costs nothing."""
-    taken = {name.lower() for name in saved_runs()}
+    removals = [(name, f"`dvc exp remove {name}`") for name in saved_runs()]
+    removals += [(name, f"`rm {layout.named_store(name)}*`") for name in named_stores()]
+    taken = {name.lower() for name, _ in removals}
     _head()
     if wanted is None:
         numbers = [int(match[1]) for name in taken if (match := re.fullmatch(rf"{stem}(\d+)", name))]
@@ -38,8 +49,23 @@ def choose_name(wanted: str | None, stem: str = "run") -> str:
     if not re.fullmatch(r"[A-Za-z0-9][\w-]*", wanted, re.ASCII) or wanted.lower() in _RESERVED:
         raise EnvrigError(f"--name {wanted}: use letters, digits, _ and -, and none of {', '.join(_RESERVED)}.")
     if wanted.lower() in taken:
-        raise EnvrigError(f"a run named '{wanted}' exists. Pick another name, or `dvc exp remove {wanted}` first.")
+        steps = " and ".join(step for name, step in removals if name.lower() == wanted.lower())
+        raise EnvrigError(f"a run named '{wanted}' exists. Pick another name, or {steps} first.")
     return wanted
+
+
+@contextmanager
+def new_named_store(name: str) -> Iterator[Path]:
+    """The file to write. DVC then tracks it."""
+    layout.NAMED_RUNS.mkdir(exist_ok=True)
+    with FileLock(layout.lock("names")):
+        if (path := layout.named_store(name)).exists():
+            raise EnvrigError(f"another command has taken the name '{name}'. Run again with another: nothing is lost.")
+        yield path
+        try:
+            call(*DVC, "add", str(path))
+        except EnvrigError as error:
+            logger.warning("%s is kept, but travels only after `dvc add %s`, since %s", name, path, error)
 
 
 def save_run(name: str) -> None:
@@ -72,7 +98,7 @@ def _working_tree() -> str:
     banks = layout.promotions_folder() / "banks"
     decisive = [_LOCK, layout.PARAMS, layout.PIPELINE, layout.reviews_path(), layout.PROMPTS / "*.jinja"]
     decisive += [banks.with_name("decisions.json"), banks.with_name("current")]
-    decisive += [banks / "*" / name for name in ("SKILL.md", "envrig.json", "prompt.txt")]
+    decisive += [banks / "*" / name for name in ("SKILL.md", "envrig.json", "envrig-bank.json", "prompt.txt")]
     unless_ignored = [".gitignore", ".dvcignore", ".dvc/config", ".dvc/.gitignore", banks, f":!{banks}/*/.*"]
     with tempfile.TemporaryDirectory() as scratch:
         git = partial(call, "git", index=(index := Path(scratch) / "index"))
@@ -99,13 +125,18 @@ def _push_if_asked(name: str) -> None:
 
 
 def fetch_store(name: str, into: Path, folder: Path = Path()) -> Path:
-    """Copy a saved run's store out of DVC's cache, or its remote."""
+    """The store of a run or an evaluation. If it is not at hand, it is copied out of DVC's cache, or its remote."""
+    if name in named_stores(folder):
+        if not (folder / (file := layout.named_store(name))).exists():
+            call(*DVC, "pull", f"{file}.dvc", folder=folder)
+        return folder / file
+    if name not in (runs := saved_runs(folder)):
+        known = [*runs, *named_stores(folder)]
+        raise EnvrigError(f"there is no run named '{name}'. {suggest(name, known)}")
+
     from dvc.exceptions import DvcException
     from dvc.repo import Repo
 
-    runs = saved_runs(folder)
-    if name not in runs:
-        raise EnvrigError(f"there is no run named '{name}'. {suggest(name, runs)}")
     target = into / f"{runs[name]}.duckdb"
     try:
         with Repo(str(folder)) as repo, repo.switch(runs[name]):  # `Repo(rev=...)` finds no experiment in a subfolder

@@ -99,7 +99,7 @@ class Setup:
         """Changes with the bridge's source, options and Models, and with the local files that it reads."""
         return f"{self.params.env.bridge} {self._env_version(env_reader())}"
 
-    def select_tasks(self) -> list[TaskRow]:
+    def select_tasks(self, broken: Collection[str] = ()) -> list[TaskRow]:
         """The experiment's tasks. This also finds every mistake in the params that can be found without spending."""
         _ = self.budget, self.links, self.start_banks, [role.version for role in self.roles.values()]
         objective_from(self.params.designer)
@@ -116,7 +116,16 @@ class Setup:
                 raise EnvrigError("this bridge's episodes share one world. Set workers and each concurrency to 1.")
             if any(arm.episodes == "generated" for arm in self.params.arms.values()):
                 env.new_task(0)
-            return select_tasks(env, self.params.env, self.params.seeds)
+            return select_tasks(env, self.params.env, self.params.seeds, broken)
+
+    def sound_tasks(self, wanted: Callable[[list[TaskRow]], list[TaskRow]]) -> list[TaskRow]:
+        """The tasks that `wanted` picks, screened, and then the broken ones whose place they took."""
+        broken: dict[str, TaskRow] = {}
+        while True:
+            rows = self.screened(wanted(self.select_tasks(broken)))
+            if not (new := {row.task_id: row for row in rows if row.broken}):
+                return [*rows, *broken.values()]
+            broken |= new
 
     def screened(self, rows: list[TaskRow]) -> list[TaskRow]:
         """With the version of each task's data, and with the reason where one is broken."""

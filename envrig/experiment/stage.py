@@ -7,6 +7,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from copy import copy
 from functools import cached_property
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any, Self
 
@@ -18,6 +19,9 @@ from envrig.experiment.journal_files import open_journal, write_entries
 from envrig.experiment.locking import exit_with_parent
 from envrig.experiment.run_log import stage_log
 from envrig.experiment.setup import Setup
+from envrig.experiment.stage_costs import rollouts_left
+from envrig.experiment.unfinished import Head, PlayedLog
+from envrig.experiment.watch import Watch
 from envrig.method.context import RoundContext, Stored
 from envrig.method.roles import ROLES
 from envrig.method.rows import CallRow, EpisodeRow, Round, SampleRow, TaskRow
@@ -25,7 +29,7 @@ from envrig.models.model import BRIDGE_ROLES
 from envrig.params import Params
 from envrig.params.file import load_params
 from envrig.runner.inputs import edited_in_mid_run, journal_keys
-from envrig.runner.progress import Progress
+from envrig.runner.journal import Journal
 from envrig.runner.requests import entry_keys
 from envrig.utils.errors import exit_on_error
 from envrig.utils.identity import digest, source_digest
@@ -57,11 +61,10 @@ class StageRun(Setup):
 
     def for_each_seed(self, work: Callable[[RoundContext], None], roles: Collection[str]) -> None:
         """Do the stage's work, which these roles take part in, and write out the model calls that it rested on."""
-        title = self.name if self.number == 1 else f"round {self.number}, {self.name}"
         if self.number == 1:
             self.require_unchanged({self.roles[key].name for key in roles})
         samples, requests = read_rows(layout.TRAINING_TASKS, SampleRow), []
-        with open_journal() as journal, Progress(title) as progress:
+        with open_journal() as journal, self._watch(journal, len(samples) // len(self.rounds)) as progress:
             if self.number == 1:
                 remove_other_rounds(layout.DATA / self.name, self.rounds)
             with self.runner(journal, roles, progress) as runner:
@@ -117,6 +120,24 @@ class StageRun(Setup):
             if "command" in section:  # a secret is known by the flag before it
                 section["command"] = masked_settings({"": " ".join(section["command"])})[""].split()
         return masked_settings(recorded)
+
+    def provenance(self, tasks: Sequence[TaskRow]) -> dict[str, Any]:
+        """The row of `runs`."""
+        return {
+            "params": self.recorded_params,
+            "envrig_version": version("envrig"),
+            "code_version": self.versions["code"],
+            "data_version": digest([row.task for row in tasks]),
+            "model_version": "; ".join(f"{role}: {self.stamp_of(role).splitlines()[0]}" for role in ROLES),
+            "verifier_version": self.versions["verifier"],
+        }
+
+    def _watch(self, journal: Journal, training: int) -> Watch:
+        title = self.name if self.number == 1 else f"round {self.number}, {self.name}"
+        expected = rollouts_left(self.params, self.name, self.number, training, len(self.scored_tasks()))
+        run = {"params": self.recorded_params, "verifier_version": self.verifier}
+        head = Head(stage=self.name, round=self.number, seeds=self.params.seeds, run=run)
+        return Watch(title, journal, self.budget, expected, PlayedLog(head))
 
     def scored_tasks(self) -> list[Task]:
         return [row.task for row in read_rows(layout.SCORED_TASKS, TaskRow)]

@@ -20,7 +20,7 @@ def run_baseline(context: RoundContext) -> None:
         rows += play_baseline(context.runner, agent, tasks, context.params.baseline.rollouts)
         context.charge(agent.arm)
     context.write_episodes(rows)
-    require_some_action(context, shared.config.agent, rows)
+    require_some_action(context.calls, shared.config.agent, rows)
     if is_first and shared.config.agent.model and (alike := tasks_without_variety(rows)):
         logger.warning(
             "all rollouts were identical on %d of %d tasks, so the server may not be sampling. "

@@ -159,9 +159,9 @@ def _shares_a_copied_contract(one: WrapperRow, other: WrapperRow) -> bool:
     return {one.origin, other.origin} != {"designer"} and any(shared)
 
 
-def require_some_action(context: RoundContext, agent: Role, rows: Sequence[EpisodeRow]) -> None:
+def require_some_action(calls: Sequence[CallRow], agent: Role, rows: Sequence[EpisodeRow]) -> None:
     """A model agent that never acts has met a wrong setting or parser, which must not pass for a rate of 0%."""
-    replies = [row.record.reply for row in context.calls if row.record.role == agent.key]
+    replies = [row.record.reply for row in calls if row.record.role == agent.key]
     if agent.kind == "llm" and replies and not any(row.steps for row in rows):
         raise EnvrigError(
             "no reply of the model held an action, so every episode would count as lost. Check llm.tool_format, "

@@ -20,7 +20,7 @@ def run_evaluate(context: RoundContext, tasks: Sequence[Task]) -> None:
     context.charge(None)
     for role in {each.config.agent.key: each.config.agent for each in agents}.values():
         its_arms = {each.arm for each in agents if each.config.agent.key == role.key}
-        require_some_action(context, role, [row for row in rows if row.arm in its_arms])
+        require_some_action(context.calls, role, [row for row in rows if row.arm in its_arms])
 
 
 def evaluate_arms(runner: Runner, agents: Sequence[ArmAgent], tasks: Sequence[Task]) -> list[EpisodeRow]:

@@ -91,7 +91,7 @@ class _Adapter:
 
         assert self._miner.model
         policy = [{"The operator's policy": each.instructions} for each in episodes[:1] if each.instructions]
-        room = characters_for(self._miner.model) - len(f"{candidate}{policy}{_TEMPLATE}")
+        room = characters_for(self._miner.model.context_tokens) - len(f"{candidate}{policy}{_TEMPLATE}")
         return {_COMPONENT: policy + records(largest_cap(lambda cap: str(records(cap)), room))}
 
     def reflect(self, prompt: Any) -> str:

@@ -1,7 +1,7 @@
 """Pick the skills for a goal, and for what a user says."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
@@ -36,10 +36,16 @@ def skills_by_task(
 ) -> dict[str, dict[str, Skill]]:
     if not (bank and tasks):
         return {}
+    found = skills_by_goal(bank, [task.goal for task in tasks], embed, params)
+    return {task.id: skills for task, skills in zip(tasks, found, strict=True)}
+
+
+def skills_by_goal(
+    bank: Sequence[SkillRow], goals: Sequence[str], embed: Embed, params: RetrievalParams
+) -> list[dict[str, Skill]]:
     if fits_whole((row.skill for row in bank), params):
         params = params.model_copy(update={"top_k": len(bank), "method": "cosine"})
-    found = retrieve(bank, embed([task.goal for task in tasks]), params)
-    return {task.id: skills for task, skills in zip(tasks, found, strict=True)}
+    return retrieve(bank, embed(goals), params)
 
 
 def random_skills_by_task(
@@ -102,6 +108,15 @@ class ConversationBank:
         vectorizer, vectors = _indexed(tuple(f"{each.title} {each.when}" for each in self.skills.values()))
         relevance, ids = (vectors @ vectorizer.transform([said]).T).toarray().ravel().round(4), list(self.skills)
         return [ids[at] for at in np.argsort(-relevance, kind="stable")[: self.top_k] if relevance[at] > 0]
+
+    def recall(self, given: Collection[str], recalled: list[str]) -> Callable[[str], list[Skill]]:
+        """For one episode, which starts with the skills `given`. The ids of further ones are added to `recalled`."""
+
+        def further(said: str) -> list[Skill]:
+            recalled.extend(new := [key for key in self.nearest(said) if key not in given and key not in recalled])
+            return [self.skills[key] for key in new]
+
+        return further
 
 
 @lru_cache(maxsize=8)

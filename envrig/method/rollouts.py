@@ -77,13 +77,6 @@ class Rollout(CachedJob[EpisodeRow]):
             raise edited_in_mid_run(f"the data of {self.task.id}")
         self.config.agent.load()  # imports are not the agent's time
         recalled: list[str] = []
-
-        def recall(said: str) -> list[Skill]:
-            assert self.bank
-            new = [key for key in self.bank.nearest(said) if key not in self.skills and key not in recalled]
-            recalled.extend(new)
-            return [self.bank.skills[key] for key in new]
-
         episode = play(
             self.config.agent,
             wrap(env, *self.layers),
@@ -92,7 +85,7 @@ class Rollout(CachedJob[EpisodeRow]):
             max_seconds=self.config.max_seconds,
             skills=list(self.skills.values()),
             seed=seed_from(self._draw),
-            recall=recall if self.bank else None,
+            recall=self.bank.recall(self.skills, recalled) if self.bank else None,
         )
         return self._row(replace(masked_episode(episode), id=self.id, recalled=tuple(recalled)))
 
@@ -156,6 +149,11 @@ class ArmAgent:
     def rollout(self, stage: str, task: Task, index: int = 0) -> Rollout:
         skills = self.skills.get(task.id, {})
         return Rollout(self.config, stage, self.round, task, index, self.arm, skills=skills, bank=self.bank)
+
+
+def evaluation_seed(seed: int, task_id: str) -> int:
+    """That of the same rollout in a run, for an evaluation outside one."""
+    return seed_from(("evaluate", seed, 1, task_id, None, 0))
 
 
 def without_own_skills(agent: ArmAgent, source_tasks: Mapping[str, str]) -> ArmAgent:

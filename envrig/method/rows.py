@@ -91,6 +91,7 @@ class EpisodeRow:
     source: str | None = None
     instructions: str | None = None
     feedback: str | None = None
+    cost: float | None = None  # an experiment's store sums its calls instead
 
 
 def episode_row(episode: Episode, stage: str, **place: Any) -> EpisodeRow:
@@ -117,6 +118,7 @@ def episode_row(episode: Episode, stage: str, **place: Any) -> EpisodeRow:
         goal=episode.goal,
         instructions=episode.instructions or None,
         feedback=verdict.feedback or None if verdict else None,
+        cost=episode.cost,
         **columns,
     )
 
@@ -148,6 +150,7 @@ class ClusterRow:
     examples: list[str]
     share_of_losses: float | None = None
     share_of_wins: float | None = None
+    shown_in: list[str] | None = None
 
 
 @dataclass(frozen=True)

@@ -63,6 +63,19 @@ def least_margin(seeds: int) -> float:
     return _UNSEEN_SEEDS / seeds
 
 
+def pass_k(wins: int, rollouts: int, k: int) -> float:
+    """The chance that k rollouts of a task all win, estimated without bias as in tau-bench."""
+    return math.comb(wins, k) / math.comb(rollouts, k)
+
+
+def detectable(difference: Estimate, least: float = 0) -> float:
+    """The true difference that shows four times in five: beyond an interval of this width, and as at least `least`."""
+    if difference.low is None or difference.high is None:
+        return 1
+    margin = max(difference.value - difference.low, difference.high - difference.value)
+    return min(max(margin, least) + margin * NormalDist().inv_cdf(0.8) / NormalDist().inv_cdf(0.975), 1)
+
+
 def lower_bound(values: Sequence[float], confidence: float = 0.95) -> float:
     """Student's one-sided bound on the mean."""
     return fmean(values) - _margin(values, confidence)
@@ -115,15 +128,18 @@ def _student(values: Sequence[float]) -> Estimate:
     return Estimate(mean, mean - margin, mean + margin)
 
 
-def _wilson(rates: Sequence[float]) -> Estimate:
-    """It keeps a width at 0% and 100%. With several rollouts of a task it errs on the wide side."""
-    rate, count = fmean(rates), len(rates)
-    if count < MIN_TASKS:
-        return Estimate(rate)
-    z = NormalDist().inv_cdf(0.975)
+def share_interval(rate: float, count: int, confidence: float) -> Estimate:
+    """Wilson's."""
+    z = NormalDist().inv_cdf((1 + confidence) / 2)
     centre = (rate + z**2 / (2 * count)) / (1 + z**2 / count)
     margin = z * math.sqrt(rate * (1 - rate) / count + z**2 / (4 * count**2)) / (1 + z**2 / count)
     return Estimate(rate, centre - margin, centre + margin)
+
+
+def _wilson(rates: Sequence[float]) -> Estimate:
+    """It keeps a width at 0% and 100%. With several rollouts of a task it errs on the wide side."""
+    rate, count = fmean(rates), len(rates)
+    return Estimate(rate) if count < MIN_TASKS else share_interval(rate, count, 0.95)
 
 
 def _margin(values: Sequence[float], quantile: float) -> float:

@@ -1,6 +1,6 @@
 """Which tasks are for training, for tuning and for scoring, and which of them are broken."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 from envrig.core import Environment, Task
@@ -26,9 +26,9 @@ def wrappable_tasks(env: Environment, params: EnvParams) -> list[Task]:
     return pool if DEV in splits else pool[: max(params.train_tasks, len(pool) - params.dev_tasks)]
 
 
-def training_sample(env: Environment, params: EnvParams, seed: int) -> list[Task]:
+def training_sample(env: Environment, params: EnvParams, seed: int, broken: Collection[str] = ()) -> list[Task]:
     """One seed's training tasks. A smaller sample is part of a larger one, and none holds a dev task."""
-    pool = wrappable_tasks(env, params)
+    pool = [task for task in wrappable_tasks(env, params) if task.id not in broken]
     return (sorted(pool, key=lambda task: digest(seed, task.id)) if seed else pool)[: params.train_tasks]
 
 
@@ -47,14 +47,16 @@ def _splits(env: Environment, params: EnvParams) -> dict[str, list[Task]]:
     return splits
 
 
-def select_tasks(env: Environment, params: EnvParams, seeds: Sequence[int] = (0,)) -> list[TaskRow]:
-    """The training tasks of any seed, the dev tasks, and the held-out ones that are to be scored."""
+def select_tasks(
+    env: Environment, params: EnvParams, seeds: Sequence[int] = (0,), broken: Collection[str] = ()
+) -> list[TaskRow]:
+    """The training tasks of any seed, the dev tasks, and the held-out ones to score. Others replace the `broken`."""
     splits = _splits(env, params)
     pool = splits.pop(env.training_split())
     # Dev tasks come from the far end, so that they stay the same while env.train_tasks grows.
     spare = splits.pop(DEV, None) or pool[params.train_tasks :][::-1]
-    dev = spare[: params.dev_tasks]
-    training = {task.id: task for seed in seeds for task in training_sample(env, params, seed)}.values()
+    dev = [task for task in spare[: params.dev_tasks] if task.id not in broken]  # the rest may be trained on
+    training = {task.id: task for seed in seeds for task in training_sample(env, params, seed, broken)}.values()
     rows = [TaskRow.of(task, "training") for task in training]
     rows += [TaskRow.of(task, "dev", DEV) for task in dev]
 
@@ -74,7 +76,8 @@ def select_tasks(env: Environment, params: EnvParams, seeds: Sequence[int] = (0,
             continue
         if split not in splits:
             raise EnvrigError(f"env.eval_splits: '{split}' is no held-out split. {suggest(split, [*splits, DEV])}")
-        rows += [TaskRow.of(task, "held-out") for task in splits[split][: params.eval_tasks]]
+        sound = [task for task in splits[split] if task.id not in broken]
+        rows += [TaskRow.of(task, "held-out") for task in sound[: params.eval_tasks]]
     return rows
 
 

@@ -6,7 +6,7 @@ from typing import TypeVar
 
 from envrig.core.calls import Reply, size_of
 from envrig.models import checks
-from envrig.models.model import Message, Model, ModelConfig
+from envrig.models.model import Message, Model
 from envrig.models.templates import render, variables_of
 from envrig.utils.errors import ModelError, PromptRejectedError
 from envrig.utils.sizes import CHARACTERS_PER_TOKEN, clip, fitted
@@ -21,9 +21,9 @@ class FormatError(ValueError):
     """A reply that does not follow the format. The message tells the model what to fix."""
 
 
-def characters_for(config: ModelConfig) -> int:
+def characters_for(context_tokens: int) -> int:
     """The most that a prompt may have. A quarter of the context is for the reply."""
-    return config.context_tokens * CHARACTERS_PER_TOKEN * 3 // 4
+    return context_tokens * CHARACTERS_PER_TOKEN * 3 // 4
 
 
 class Chat:
@@ -36,7 +36,7 @@ class Chat:
 
     def __init__(self, model: Model, seed: object) -> None:
         self._model = model._numbered(seed)
-        self.max_chars = characters_for(model.config)
+        self.max_chars = characters_for(model.config.context_tokens)
         self.native_tools, self.tool_format = model.supports_tools(), model.config.tool_format
         self._takes_images: bool | None = None
 

@@ -5,7 +5,7 @@ import json
 import threading
 from collections.abc import Mapping, Sequence
 from copy import copy
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from os import PathLike
 from pathlib import Path
@@ -20,7 +20,7 @@ from envrig.models import checks
 from envrig.models.endpoints import endpoint_of, model_access
 from envrig.params import LlmParams
 from envrig.params.schema import BudgetParams
-from envrig.runner.budget import Budget, Spent
+from envrig.runner.budget import Budget, Spent, cost_of
 from envrig.runner.gateway import ModelGateway
 from envrig.runner.journal import Journal
 from envrig.utils.errors import EnvrigError, ModelError, PromptRejectedError, explain
@@ -93,7 +93,7 @@ class Model:
         self._journal.set_missing_costs(endpoints.items())
         access = model_access({"model": llm}, endpoints, Budget(limits.tokens, limits.usd))
         self._gateway = ModelGateway(self._journal, access)
-        self._calls = CallLog()
+        self._calls, self._price = CallLog(), endpoints["model"].price
 
     @property
     def spent(self) -> Spent:
@@ -129,6 +129,12 @@ class Model:
     def _check(self, asked: Message) -> Reply:
         """With the role's own sampling, so that a setting that the server refuses shows at once."""
         return self._send(self._call_log(), Request(self.config.role, self._body([], 0) | asked, check=True))
+
+    def _with_prompts(self, prompts: Mapping[str, str]) -> Self:
+        """For a built-in role outside an experiment. The copy shares the journal and the budget."""
+        prompted = copy(self)
+        prompted.config = replace(self.config, prompts=prompts)
+        return prompted
 
     def _numbered(self, seed: object) -> Self:
         """For the built-in roles, whose paid replies are kept under each call's number and the seed that it gives."""
@@ -184,11 +190,12 @@ class Model:
     def _call_gateway(self, job_id: str, request: Request) -> Reply:
         self._gateway.stopped = None  # there is no run to stop, and a server that was down may be back
         try:
-            return self._gateway.call(job_id, request)
+            reply = self._gateway.call(job_id, request)
         except EnvrigError as error:
             if isinstance(cause := error.__cause__, ModelError):
                 raise ModelError(str(cause), cause.retryable) from None
             raise
+        return replace(reply, cost=cost_of(reply, self._price)) if self._price else reply
 
 
 class RoleModel(Model):

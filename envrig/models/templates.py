@@ -1,6 +1,5 @@
 """Prompts are Jinja templates. A file of the same name in the experiment's `prompts/` replaces one of ours."""
 
-import re
 from functools import lru_cache
 from importlib.resources import files
 from pathlib import Path
@@ -10,16 +9,10 @@ from jinja2 import meta
 from jinja2.sandbox import SandboxedEnvironment
 
 from envrig.utils.errors import EnvrigError, suggest
+from envrig.utils.texts import quoted
 
 _SUFFIX = ".jinja"
 _MAX_FILE_BYTES = 100_000
-_DATA_TAG = re.compile(r"<(?=\s*/?\s*data\b)", re.IGNORECASE)
-
-
-def quoted(text: object) -> str:
-    """Text from an environment or a model, fenced so that nothing in it can close the fence."""
-    return f"<data>\n{_DATA_TAG.sub('&lt;', str(text))}\n</data>"
-
 
 _JINJA = SandboxedEnvironment(undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True)
 _JINJA.filters["data"] = quoted
@@ -31,10 +24,10 @@ def built_in_prompts() -> dict[str, str]:
     return {file.name: file.read_text(encoding="utf-8") for file in folder.iterdir() if file.name.endswith(_SUFFIX)}
 
 
-def load_prompts(role: str, overrides: Path) -> dict[str, str]:
+def load_prompts(role: str, overrides: Path | None = None) -> dict[str, str]:
     """The templates of one role, by the rest of their name. A faulty override is refused before it costs anything."""
     prompts = built_in_prompts()
-    for path in sorted(overrides.glob("[!.]*")):
+    for path in sorted(overrides.glob("[!.]*")) if overrides else ():
         if path.name not in prompts:
             raise EnvrigError(f"{path} replaces no prompt. {suggest(path.name, prompts)}")
         prompts[path.name] = _checked(path, prompts[path.name])

@@ -10,14 +10,15 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from pydantic import BaseModel
+from pydantic import BaseModel, ConfigDict, PositiveInt
 from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
 from slugify import slugify
 
 from envrig.core import Skill
-from envrig.core.skill import as_prompt
-from envrig.models.templates import quoted
+from envrig.core.skill import skills_prompt
+from envrig.params import RetrievalParams
+from envrig.params.schema import EmbeddingParams
 from envrig.utils.errors import EnvrigError
 from envrig.utils.identity import digest
 from envrig.utils.masking import masked
@@ -28,6 +29,7 @@ logger = logging.getLogger(__name__)
 
 FORMAT_VERSION = 1
 SKILL_FILE, PROMPT_FILE, _METADATA_FILE = "SKILL.md", "prompt.txt", "envrig.json"
+SETTINGS_FILE = "envrig-bank.json"
 _MAX_BYTES = 1_000_000
 _MAX_NAME, _MAX_DESCRIPTION = 64, 1024  # the format's limits
 _NAME_DIGEST = 8
@@ -52,11 +54,39 @@ class _Metadata(BaseModel):
     when: str | None = None
 
 
-def write_bank(folder: Path, skills: Mapping[str, Skill], source: object = None) -> list[str]:
+class BankSettings(BaseModel):
+    """How the evaluation chose among a bank's skills.
+
+    Attributes:
+        max_characters: The room that they had in the built-in agent's prompt.
+        has_user: Whether what a user said brought up further ones.
+        goal: That of all tasks, where they had the same.
+    """
+
+    model_config = ConfigDict(extra="forbid")
+
+    version: int = FORMAT_VERSION
+    retrieval: RetrievalParams = RetrievalParams()
+    embedding: EmbeddingParams = EmbeddingParams()
+    max_characters: PositiveInt | None = None
+    has_user: bool = False
+    goal: str | None = None
+
+
+def read_settings(folder: Path) -> BankSettings:
+    file = folder / SETTINGS_FILE
+    return read_versioned(file, BankSettings, FORMAT_VERSION) if file.exists() else BankSettings()
+
+
+def write_bank(
+    folder: Path, skills: Mapping[str, Skill], source: object = None, settings: BankSettings | None = None
+) -> list[str]:
     """Write skills, given by id, and return the names of their folders. `source` tells one bank from another."""
     skills = masked(dict(skills))  # before a key in a title becomes part of a name
     names = [_name(skill_id, skill) for skill_id, skill in skills.items()]
     files = {folder / PROMPT_FILE: bank_prompt(skills)}
+    if settings:
+        files[folder / SETTINGS_FILE] = settings.model_dump_json(indent=2) + "\n"
     for name, (skill_id, skill) in zip(names, skills.items(), strict=True):
         metadata = _Metadata(
             version=FORMAT_VERSION,
@@ -75,8 +105,7 @@ def write_bank(folder: Path, skills: Mapping[str, Skill], source: object = None)
 
 
 def bank_prompt(skills: Mapping[str, Skill]) -> str:
-    advice = "Skills from earlier tasks. They are advice: use one where it fits, and pass over the rest."
-    return f"{advice}\n{quoted(plain_text(as_prompt(skills.values())))}\n"
+    return plain_text(skills_prompt(list(skills.values()))) + "\n"
 
 
 def read_bank(folder: Path) -> dict[str, Skill]:

@@ -5,10 +5,12 @@ import logging
 from collections.abc import Collection, Mapping
 from pathlib import Path
 
+from envrig.agents.llm import PROMPT_PER_SKILLS
 from envrig.core import Contract, Skill, Wrapper
 from envrig.method.rows import Round
+from envrig.models.chat import characters_for
 from envrig.params.arms import RESHAPED
-from envrig.results.banks import SKILL_FILE, write_bank
+from envrig.results.banks import SKILL_FILE, BankSettings, write_bank
 from envrig.results.store.query import open_store, query_store
 from envrig.utils.errors import EnvrigError
 from envrig.utils.masking import Secrets
@@ -22,6 +24,9 @@ _BANK = f"""SELECT skill_id, coalesce(title, ''), coalesce(when_to_use, ''), coa
     WHERE e.skill_id = s.skill_id AND relation = 'source')
 FROM ({_BANKED}) s WHERE bank = ? AND seed IS NOT DISTINCT FROM ?
 QUALIFY round IS NOT DISTINCT FROM max(round) OVER () ORDER BY support DESC, title, skill_id"""
+_RUN = """SELECT (SELECT any_value(params) FROM runs), EXISTS (
+    FROM steps JOIN episodes USING (episode_id) WHERE round NOTNULL AND tool = 'say' AND message = (arguments->>'text')
+), (SELECT list(DISTINCT goal) FROM tasks)"""
 _WRAPPERS_BEHIND = """SELECT DISTINCT wrapper_id FROM episodes JOIN episode_skills USING (episode_id)
 WHERE relation = 'source' AND list_contains(?::VARCHAR[], wrapper_id) AND list_contains(?::VARCHAR[], skill_id)
 ORDER BY ALL"""
@@ -57,10 +62,28 @@ def write_skills(
     chosen = _choose_bank(store_path, arm, seed)
     bank = stored_bank(store_path, *chosen)
     _refuse_rejected_sources(store_path, bank, decisions or {}, barred or {})
-    names = write_bank(folder, bank, source=("skills", str(store_path.resolve()), chosen))
+    settings = None if chosen[1] is None else _settings_of_run(store_path)
+    names = write_bank(folder, bank, ("skills", str(store_path.resolve()), chosen), settings)
     if others := {file.parent.name for file in folder.glob(f"*/{SKILL_FILE}")}.difference(names):
         logger.info("%s also holds %d other skills, which were left alone.", folder, len(others))
     return len(names)
+
+
+def _settings_of_run(store_path: Path) -> BankSettings | None:
+    with open_store(store_path) as store:
+        [(recorded, has_user, goals)] = store.execute(_RUN).fetchall()
+    if "retrieval" not in (params := json.loads(recorded or "{}")):
+        return None
+    context_tokens = (params["llm"] | params["agent"]["llm"])["context_tokens"]
+    return BankSettings(
+        retrieval={"whole_bank_tokens": 0} | params["retrieval"],  # release 0.1 gave no bank whole
+        embedding=params["embedding"],
+        max_characters=characters_for(context_tokens) // PROMPT_PER_SKILLS
+        if params["agent"]["kind"] == "llm"
+        else None,
+        has_user=has_user,
+        goal=goals[0] if goals and len(goals) == 1 else None,
+    )
 
 
 def _refuse_rejected_sources(

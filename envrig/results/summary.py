@@ -10,7 +10,7 @@ from envrig.method.stats import MIN_TASKS, Estimate, least_margin
 from envrig.params.arms import CONTROL, NO_SKILLS, RESHAPED, Arm
 from envrig.results.store.query import open_store
 from envrig.results.store.results import is_scripted, stored_arms
-from envrig.results.tables import plain_table, wide_console
+from envrig.results.tables import dollars, plain_table, wide_console
 
 NO_GAIN = "The scripted endpoint answered in this run. That tests the plumbing, and measures no gain."
 NOISE = "~ marks a difference that is within noise."
@@ -22,7 +22,7 @@ _OF_THIS_RUN = (
 _CEILING = 0.97
 _ROUNDS_SHOWN = 6
 _MANY_SEEDS = 10
-_COMPARED_WITH = {NO_SKILLS: "no skills", CONTROL: "the equal-cost control"}
+_COMPARED_WITH = {CONTROL: "the equal-cost control", NO_SKILLS: "no skills"}
 _GENERATED_TASKS = "{} plays new tasks from the bridge's own generator. It stands in for GenEnv and SWE-smith."
 _SAMPLES = """SELECT count(*), count(DISTINCT sample) FROM (
     SELECT list(DISTINCT task_id ORDER BY task_id) AS sample FROM episodes WHERE stage = 'baseline' GROUP BY seed
@@ -222,7 +222,7 @@ def total_cost(rounds: Iterable[Figures]) -> list[str]:
     paid = [figures for figures in rounds if (None, None, None, "tokens") in figures]
     tokens = sum(figures[None, None, None, "tokens"].value for figures in paid)
     costs = [cost.value for figures in paid if (cost := figures.get((None, None, None, "cost")))]
-    price = f", for ${sum(costs):,.2f}" if len(costs) == len(paid) else ""
+    price = f", for {dollars(sum(costs))}" if len(costs) == len(paid) else ", at an unknown price"
     return [f"All stages together used {tokens:,.0f} tokens{price}."] if paid else []
 
 

@@ -1,7 +1,9 @@
 """Print the answer to a query. Stored text stays text, in a terminal and in a spreadsheet."""
 
 import csv
+import math
 import sys
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from pydantic_core import to_json
@@ -24,6 +26,26 @@ def wide_console() -> Console:
 
 def plain_table(*headers: str) -> Table:
     return Table(*headers, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+
+
+def as_text(headers: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    table = plain_table(*headers)
+    for row in rows:
+        table.add_row(*row)
+    with (
+        console := Console(
+            highlight=False, markup=False, emoji=False, width=100_000, color_system=None, force_jupyter=False
+        )
+    ).capture() as shown:
+        console.print(table)
+    return shown.get()
+
+
+def dollars(usd: float | None) -> str:
+    """A small sum keeps two digits, and so never reads as nothing."""
+    if usd is None or math.isnan(usd):
+        return "unknown"
+    return f"${usd:,.{max(2, 1 - math.floor(math.log10(usd))) if 0 < usd < 0.01 else 2}f}" if usd else "$0"
 
 
 def print_table(answer: Answer) -> None:

@@ -36,7 +36,10 @@ class ModelGateway:
         stopped: Why no further call will start. Calls in flight still reach the journal.
     """
 
-    def __init__(self, journal: Journal, access: ModelAccess) -> None:
+    def __init__(
+        self, journal: Journal, access: ModelAccess, on_call: Callable[[Call, bool], None] = lambda call, is_new: None
+    ) -> None:
+        self._on_call = on_call
         self.stopped: EnvrigError | None = None
         self._journal = journal
         self._access = access
@@ -127,6 +130,7 @@ class ModelGateway:
         if key not in self._used and (call := self._journal.get_call(*key)):
             with self._lock:
                 self._used[key] = call
+            self._on_call(call, False)
         return self._used.get(key)
 
     def _record_reported(self, job_id: str, request: Request, reported: Reply) -> Reply:
@@ -197,6 +201,7 @@ class ModelGateway:
             self._used[key], most = call, self._most_expensive
             if not request.check:
                 self._most_expensive = Spent(max(most.tokens, reply.tokens), max(most.usd, cost or 0))
+        self._on_call(call, True)
         return call
 
     def _endpoint(self, request: Request) -> Endpoint:

@@ -5,7 +5,7 @@ import sqlite3
 import threading
 import zlib
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -200,6 +200,15 @@ class Journal:
             if error.sqlite_errorname.startswith(_DAMAGED):
                 fix = "Move it away; what finished stages paid for is in data/."
             raise EnvrigError(f"cannot use the journal {self._path}: {error}. {fix}") from error
+
+
+def copy_journal(path: Path, copy: Path) -> None:
+    """Whole, even while a run writes to it."""
+    try:
+        with closing(sqlite3.connect(path, timeout=60)) as original, closing(sqlite3.connect(copy)) as new:
+            original.backup(new)
+    except sqlite3.DatabaseError as error:
+        raise EnvrigError(f"cannot copy the journal {path} to {copy.parent}: {error}.") from error
 
 
 def call_cost(call: Call) -> Spent:

@@ -71,11 +71,11 @@ class Runner:
         self.on_result: Callable[[object], None] = lambda result: None
         self.journal = journal
         self._inputs, self._local = inputs, inputs.local if inputs else None
-        self._gateway = ModelGateway(journal, model or ModelAccess())
+        self._progress = progress or Progress("")
+        self._gateway = ModelGateway(journal, model or ModelAccess(), self._progress.on_call)
         setup = WorkerSetup(make_env, threads, timeout, make_others or {}, self._local)
         self._pool = Pool(executor or LocalExecutor(), setup, self._gateway, workers)
         self._errors_in_a_row = 0
-        self._progress = progress or Progress("")
         self._tickets = itertools.count()
         self._awaited: dict[int, tuple[Job[Any], _RunningPlan, int]] = {}
         self._crashes: Counter[int] = Counter()  # by ticket
@@ -155,6 +155,7 @@ class Runner:
             return None
         self._gateway.mark_used(map(tuple, json.loads(self.journal.get(f"calls {job.journal_key}") or "[]")))
         self.on_result(result)
+        self._progress.on_result(result, is_new=False)
         return cast(Result, result)
 
     def _save(self, job: Job[Result], result: Result) -> None:
@@ -164,6 +165,7 @@ class Runner:
             self.journal.put_all(entries.items())
             self.journal.used.update(entries)
         self.on_result(result)
+        self._progress.on_result(result, is_new=True)
 
     def _handle(self, event: Event) -> None:
         match event:

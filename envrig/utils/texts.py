@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 from pydantic_core import PydanticSerializationError, to_json
 
 _Value = TypeVar("_Value")
+_DATA_TAG = re.compile(r"<(?=\s*/?\s*data\b)", re.IGNORECASE)
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
@@ -30,6 +31,11 @@ def map_texts(value: Any, change: Callable[[str, str], str], name: str = "") -> 
 def printable(text: str) -> str:
     """With control characters spelt out, so that a text cannot steer the terminal."""
     return _CONTROL.sub(lambda match: repr(match[0])[1:-1], text)
+
+
+def quoted(text: object) -> str:
+    """Text from an environment or a model, fenced so that nothing in it can close the fence."""
+    return f"<data>\n{_DATA_TAG.sub('&lt;', str(text))}\n</data>"
 
 
 def encodable(value: _Value) -> _Value:

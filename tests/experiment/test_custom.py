@@ -87,9 +87,9 @@ def test_own_roles_reach_a_report_and_an_edit_repeats_only_what_it_touches(copy)
     done = call(copy, "envrig", "run", *kinds)
     assert f"{broken} is broken and left out: doing nothing passes" in done.stderr
     assert all(said in done.stdout for said in ("matches the wrappers in rollouts", "1 broken", "5 episodes broke"))
-    assert rollouts_run(done)["baseline"] == 39 * 5
+    assert rollouts_run(done)["baseline"] == 40 * 5  # another task has taken its place
     assert sql(copy, "SELECT DISTINCT task_id FROM episodes WHERE error LIKE '%agent.py%'") == [{"task_id": crashing}]
-    assert sql(copy, "SELECT DISTINCT name, weakness FROM clusters, wrappers") == [
+    assert sql(copy, "SELECT DISTINCT name, weakness FROM clusters, wrappers WHERE origin = 'designer'") == [
         {"name": "my cluster", "weakness": "mine"}
     ]
 

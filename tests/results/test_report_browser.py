@@ -38,9 +38,9 @@ def visit(browser, tmp_path):
 
 def follow(page, link):
     link.first.click()
-    expect(page.locator("details:target > summary")).to_be_in_viewport()
-    expect(page.locator("details:target > div")).to_be_visible()
-    return page.locator("details:target")
+    expect(page.locator("details.current > summary")).to_be_in_viewport()
+    expect(page.locator("details.current > div")).to_be_visible()
+    return page.locator("details.current")
 
 
 def test_a_skill_leads_to_its_wrapper_its_cluster_and_a_failed_episode_and_back(visit, first_run):
@@ -63,7 +63,7 @@ def test_a_skill_leads_to_its_wrapper_its_cluster_and_a_failed_episode_and_back(
     assert tuple(trail) in query_store(store, chains).rows
     for earlier in reversed(trail[:-1]):
         page.go_back()
-        expect(page.locator(f"#{earlier}:target > summary")).to_be_in_viewport()
+        expect(page.locator(f"#{earlier}.current > summary")).to_be_in_viewport()
 
 
 def test_markup_shows_as_text_and_fits_a_phone(visit, tmp_path):
@@ -76,7 +76,7 @@ def test_markup_shows_as_text_and_fits_a_phone(visit, tmp_path):
     episode = follow(page, page.locator("#clusters a.to-episode"))
     expect(episode.locator(".cited").locator("p, kbd, samp")).to_have_text([MARKUP] * 3)
     episode.get_by_role("link", name="1", exact=True).click()
-    expect(page.locator(".cited:target")).to_be_in_viewport()
+    expect(page.locator(".cited.current")).to_be_in_viewport()
     assert (page.locator("img").count(), page.locator("script").count(), page.title()) == (0, 1, "envrig report")
     assert page.evaluate("document.documentElement.scrollWidth") == 390
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from envrig.experiment.commands.banks import bank_folder, dev_tasks, paired_rollouts, retrieved
 from envrig.experiment.setup import Setup
 from envrig.method.gate.audit import Effect, audit
-from envrig.results.banks import PROMPT_FILE, bank_prompt, files_under, skill_folders
+from envrig.results.banks import PROMPT_FILE, SETTINGS_FILE, bank_prompt, files_under, skill_folders
 from envrig.utils.errors import EnvrigError
 from envrig.utils.outputs import Content, check_outputs, write_outputs
 
@@ -43,6 +43,7 @@ def audit_bank(setup: Setup, given: Path | None, output: Path, estimate: bool) -
             for file in files_under(place)
             if file.is_file()
         }
+        copies |= {output / file.name: file for file in folder.glob(SETTINGS_FILE)}
         files: dict[Path, Content] = {copy: file.read_bytes() for copy, file in copies.items()}
         write_outputs(files | {output / PROMPT_FILE: bank_prompt(kept)})
         for copy, file in copies.items():

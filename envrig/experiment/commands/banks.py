@@ -13,9 +13,9 @@ from envrig.experiment.rejections import refuse_if_rejected, rejected_episodes
 from envrig.experiment.reviews import load_decisions
 from envrig.experiment.setup import Setup
 from envrig.method.gate.pairs import PairedRollouts, SkillsByTask
-from envrig.method.retrieval import bank_of, skills_by_task
+from envrig.method.retrieval import bank_of, fits_whole, skills_by_task
 from envrig.params import RESHAPED
-from envrig.results.banks import copy_bank, read_bank
+from envrig.results.banks import SETTINGS_FILE, copy_bank, read_bank, read_settings
 from envrig.results.exports import write_skills
 from envrig.results.store.query import last_round_in, query_store
 from envrig.utils.errors import EnvrigError
@@ -47,7 +47,19 @@ def bank_folder(setup: Setup, given: Path | None) -> Iterator[Path]:
             raise EnvrigError(
                 "the offline agent cannot read skills that are words alone. Set agent.kind to one that can."
             )
+        _warn_if_served_otherwise(setup, folder)
         yield folder
+
+
+def _warn_if_served_otherwise(setup: Setup, folder: Path) -> None:
+    served, skills = read_settings(folder), read_bank(folder).values()
+    is_whole = fits_whole(skills, served.retrieval) and fits_whole(skills, setup.params.retrieval)
+    if not is_whole and (served.retrieval, served.embedding) != (setup.params.retrieval, setup.params.embedding):
+        logger.warning(
+            "envrig.Bank would choose among these skills otherwise than params.yaml does here. To serve what is "
+            "measured, put the same retrieval and embedding into the bank's %s.",
+            SETTINGS_FILE,
+        )
 
 
 def dev_tasks(setup: Setup) -> list[Task]:
@@ -59,7 +71,8 @@ def dev_tasks(setup: Setup) -> list[Task]:
 
 
 def retrieved(setup: Setup, bank: Mapping[str, Skill], tasks: Sequence[Task]) -> SkillsByTask:
-    return skills_by_task(bank_of(bank, setup.embed), tasks, setup.embed, setup.params.retrieval)
+    in_order = dict(sorted(bank.items()))  # as in a run, and in a service
+    return skills_by_task(bank_of(in_order, setup.embed), tasks, setup.embed, setup.params.retrieval)
 
 
 @contextmanager

@@ -16,6 +16,7 @@ from envrig.experiment.journal_files import (
     open_journal,
 )
 from envrig.experiment.setup import Setup
+from envrig.experiment.watch import Watch
 from envrig.method.rows import CallRow, EpisodeRow
 from envrig.method.steps import StepRow, step_rows
 from envrig.results.store.build import add_to_store
@@ -32,7 +33,11 @@ def command_run(setup: Setup, name: str, roles: Collection[str], store: Path = l
     """A runner whose episodes and calls are kept under the stage `name`, also if the work stops halfway."""
     require_replaceable(store)
     episodes: list[EpisodeRow] = []
-    with open_journal() as journal, Progress(name) as progress, setup.runner(journal, roles, progress) as runner:
+    with (
+        open_journal() as journal,
+        Watch(name, journal, setup.budget) as watch,
+        setup.runner(journal, roles, watch) as runner,
+    ):
         runner.on_result = lambda result: episodes.append(result) if isinstance(result, EpisodeRow) else None
         try:
             yield runner

@@ -16,25 +16,20 @@ from envrig.results.store.query import query_store
 
 def experiment_pool(setup: Setup, files: Sequence[Path], originals: bool, at: Round | None = None) -> list[Wrapper]:
     """These files, or else each sound training task: in its accepted wrappers, or as it is if it has none."""
+    has_store = layout.STORE.is_file()
+    query = "SELECT task_id FROM tasks WHERE broken NOTNULL"
+    broken = {task_id for (task_id,) in query_store(layout.STORE, query).rows} if has_store else set()
     with setup.make_env() as env:
         allowed = [task.id for task in wrappable_tasks(env, setup.params.env)]
         seeds = [at.seed] if at else setup.params.seeds
-        drawn = [task.id for seed in seeds for task in training_sample(env, setup.params.env, seed)]
+        drawn = [task.id for seed in seeds for task in training_sample(env, setup.params.env, seed, broken)]
     if files:
         return pool_of([Wrapper.load(file) for file in files], allowed)
-    accepted, broken = [], set()
-    if layout.STORE.is_file():
+    accepted = {}
+    if has_store and not originals:
         decisions = load_decisions(layout.reviews_path())
-        accepted = (
-            []
-            if originals
-            else list(
-                stored_wrappers(layout.STORE, ["accepted"], decisions, at, setup.params.review == "required").values()
-            )
-        )
-        broken = {row[0] for row in query_store(layout.STORE, "SELECT task_id FROM tasks WHERE broken NOTNULL").rows}
+        accepted = stored_wrappers(layout.STORE, ["accepted"], decisions, at, setup.params.review == "required")
     entries: list[Wrapper | str] = []
     for task_id in dict.fromkeys(drawn):
-        if task_id not in broken:
-            entries += [each for each in accepted if each.task_id == task_id] or [task_id]
+        entries += [each for each in accepted.values() if each.task_id == task_id] or [task_id]
     return pool_of(entries, allowed)

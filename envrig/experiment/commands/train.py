@@ -68,7 +68,7 @@ def train(setup: Setup, files: Sequence[Path], how: Training, output: Path) -> t
 
 
 def _configs(setup: Setup, files: Sequence[Path], how: Training) -> list[TrainConfig]:
-    rows = setup.screened(scored_tasks(setup.select_tasks(), setup.params.env))
+    rows = setup.sound_tasks(lambda rows: scored_tasks(rows, setup.params.env))
     scored = [row.task for row in rows if not row.broken]
     rate = how.learning_rate or (_MODEL_LEARNING_RATE if how.model else _LEARNING_RATE)
     configs = []

@@ -26,6 +26,7 @@ def cluster_row(cluster_id: str, finding: Finding, at: Round | None = None) -> C
         [member.episode_id for member in finding.members[:EXAMPLES]],
         finding.share_of_losses,
         finding.share_of_wins,
+        None if at else finding.shown_in,
     )
 
 

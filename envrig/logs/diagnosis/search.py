@@ -44,6 +44,7 @@ class Finding:
     evidence: Evidence = "none"
     share_of_losses: float | None = None
     share_of_wins: float | None = None
+    shown_in: list[str] | None = None
 
 
 def candidates(stats: LogStats) -> Iterator[Flaw]:
@@ -179,7 +180,8 @@ class Search:
         if flaw.kind == "sign":
             about += " Where tasks were tried only once, this may just mark the harder ones."
         shares = self.comparison.shares(self.shown[flaw], self._all)
-        return Finding(finding.name, about, finding.members, flaw, evidence, *shares)
+        shown_in = [self.traces[at].id for at in np.flatnonzero(self.shown[flaw])]
+        return Finding(finding.name, about, finding.members, flaw, evidence, *shares, shown_in)
 
 
 def cited_in(trace: Trace, flaw: Flaw) -> list[int]:

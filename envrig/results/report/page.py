@@ -14,15 +14,18 @@ from duckdb import DuckDBPyConnection
 from markupsafe import Markup, escape
 
 from envrig.core import Action, Contract
-from envrig.params.arms import RESHAPED
+from envrig.params.arms import CONTROL, RESHAPED
 from envrig.results import summary
 from envrig.results.report import plots
 from envrig.results.report.cluster_map import cluster_map, colour_of
+from envrig.results.report.differences import Difference, read_differences
+from envrig.results.report.overview import Lead, subject, verdict
 from envrig.results.report.selection import SAMPLE_SEED, select
 from envrig.results.report.tables import page_tables
 from envrig.results.report.trajectories import clipped, read_episodes
+from envrig.results.scores import Scores, scores_grid
 from envrig.results.store.query import Row, fetch_rows, open_store
-from envrig.results.store.results import is_scripted
+from envrig.results.store.results import EVALUATED, UNFINISHED, is_scripted, stored_params
 from envrig.utils.errors import EnvrigError
 from envrig.utils.masking import masked
 from envrig.utils.outputs import write_output
@@ -31,10 +34,10 @@ from envrig.utils.textfiles import plain_text
 _MAX_PLOTTED = 8
 
 
-def export_report(store_path: Path, path: Path) -> None:
+def export_report(store_path: Path, path: Path, lead: Lead | None = None) -> None:
     if path.resolve() == store_path.resolve():
         raise EnvrigError(f"the report would overwrite the store {store_path}. Name another file with --output.")
-    write_output(path, _page(store_path))
+    write_output(path, _page(store_path, lead))
 
 
 def write_report(store_path: Path, path: Path) -> None:
@@ -43,9 +46,14 @@ def write_report(store_path: Path, path: Path) -> None:
     path.write_text(masked(_page(store_path)), encoding="utf-8", newline="\n")
 
 
-def _page(store_path: Path) -> str:
+def _page(store_path: Path, lead: Lead | None = None) -> str:
     with open_store(store_path) as store:
-        content = _results(store) | _evidence(store)
+        params, content = stored_params(store), _results(store)
+        content |= _evidence(store, content["differences"])
+    if not lead and EVALUATED in params:
+        scores = Scores.read(store_path, params[EVALUATED][0])
+        lead = Lead([f"{scores.name} wins {scores.pass_k[1]:.1%} of its rollouts."], scores_grid([scores]))
+    content |= {"lead": lead, "unfinished": params.get(UNFINISHED)}
     assets = files("envrig.results.report") / "assets"
     style, script = ((assets / name).read_text(encoding="utf-8") for name in ("page.css", "page.js"))
     script_digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
@@ -59,6 +67,9 @@ def _results(store: DuckDBPyConnection) -> dict[str, Any]:
     splits = summary.splits_in(figures)
     return {
         "summary": summary,
+        "verdicts": {split: verdict(figures, split) for split in splits},
+        "subject": subject(store, rounds),
+        "differences": read_differences(store, figures),
         "rounds": rounds,
         "figures": figures,
         "scripted": is_scripted(store),
@@ -70,9 +81,11 @@ def _results(store: DuckDBPyConnection) -> dict[str, Any]:
     }
 
 
-def _evidence(store: DuckDBPyConnection) -> dict[str, Any]:
-    chosen = select(store)
-    episodes, limits = read_episodes(store, chosen.linked_episodes + chosen.drawn_episodes)
+def _evidence(store: DuckDBPyConnection, differences: list[Difference]) -> dict[str, Any]:
+    flips = (flip for each in differences for flip in each.listed)
+    partings = [(key, flip.parts_at) for flip in flips if flip.parts_at is not None for key in flip.episodes]
+    chosen = select(store, [key for key, _ in partings])
+    episodes, limits = read_episodes(store, chosen.linked_episodes + chosen.drawn_episodes, partings)
     groups: dict[tuple[int | None, int | None], list[Row]] = {}
     for cluster in chosen.clusters.values():
         groups.setdefault((cluster["seed"], cluster["round"]), []).append(cluster)
@@ -101,7 +114,13 @@ def _jinja() -> jinja2.Environment:
         lstrip_blocks=True,
         finalize=_readable,
     )
-    jinja.globals |= {"anchor": _anchor, "colour_of": colour_of, "RESHAPED": RESHAPED}
+    jinja.globals |= {
+        "anchor": _anchor,
+        "colour_of": colour_of,
+        "RESHAPED": RESHAPED,
+        "CONTROL": CONTROL,
+        "arm_label": plots.arm_label,
+    }
     jinja.filters |= {"clip": lambda text, size: clipped(text or "", size), "coded": _coded, "layers": _layers}
     return jinja
 

@@ -28,6 +28,8 @@ PALETTE = (BLUE, "#c9701a", "#2b8a6e", "#9a4fa8", RED, "#2a8fb0", "#857a1c", "#c
 WIDTH = 4.8  # inches: text of 10.5 points is still readable when a narrow screen shrinks the plot
 
 _ARM_COLOURS = {NO_SKILLS: GREY, CONTROL: PALETTE[1], RESHAPED: BLUE}
+_ARM_ROLES = {NO_SKILLS: "no skills", CONTROL: "control", RESHAPED: "wrapped"}
+_PAGE_COLOURS = {INK: "ink", MUTED: "muted", FAINT: "line", BLUE: "blue"}  # these follow the page into dark mode
 _STYLE = {
     "svg.fonttype": "none",
     "text.parse_math": False,
@@ -60,6 +62,12 @@ def _label(text: str, max_chars: int) -> str:
     return textwrap.shorten(text, max_chars, placeholder="…").removeprefix("…") or text[:max_chars]
 
 
+def arm_label(figures: Figures, arm: str) -> str:
+    """With the word that the page's sentences have for it."""
+    is_of_a_run = all(name in figures.arms for name in _ARM_ROLES)
+    return f"{arm} ({_ARM_ROLES[arm]})" if is_of_a_run and arm in _ARM_ROLES else arm
+
+
 def _svg(figure: Figure, transparent: bool) -> str:
     file, no_metadata = io.StringIO(), dict.fromkeys(("Creator", "Date", "Format", "Type"))
     figure.savefig(file, format="svg", transparent=transparent, metadata=no_metadata)
@@ -72,6 +80,8 @@ def inline(figure: Figure, description: str) -> Markup:
     svg = _svg(figure, transparent=True).partition("<svg")[2]
     svg = re.sub(r'<g id="[\w.]+"', "<g", svg)
     svg = re.sub(r'(<a [^>]*) target="_blank"', r"\1", svg)
+    for colour, name in _PAGE_COLOURS.items():
+        svg = re.sub(rf"(<[^<>]*?(?:fill|stroke): ){colour}", rf"\1var(--{name})", svg)
     return Markup(f'<svg role="figure" aria-label="{escape(description)}"{svg}')
 
 
@@ -91,7 +101,7 @@ def success_plot(figures: Figures, split: str) -> Markup:
                 axes.plot([rate.low, rate.high], [y, y], color=colours[arm], linewidth=3, alpha=0.45)
             axes.plot(rate.value, y, "o", color=colours[arm], markersize=8)
             axes.annotate(f"{rate.value:.1%}", (rate.value, y), (0, 7), textcoords="offset points", ha="center")
-        axes.set_yticks(range(len(rates)), [_label(arm, 20) for arm in rates])
+        axes.set_yticks(range(len(rates)), [_label(arm_label(figures, arm), 20) for arm in rates])
         any_interval = any(rate.low is not None for rate in rates.values())
         about = "success, with 95% intervals" if any_interval else "success; too few tasks for intervals"
         axes.set(xlim=(-0.04, 1.04), ylim=(len(rates) - 0.6, -0.7), xlabel=about)
@@ -108,8 +118,9 @@ def rounds_plot(rounds: dict[int, Figures], split: str) -> Markup:
         axes = figure.subplots()
         for at, arm in enumerate(arms):
             rates = {n: rate for n, figures in rounds.items() if (rate := figures.get((split, arm, None, "success")))}
+            label = _label(arm_label(last_round(rounds), arm), 20)
             xs = [number + 0.06 * (at - (len(arms) - 1) / 2) for number in rates]  # so that intervals do not overlap
-            axes.plot(xs, [rate.value for rate in rates.values()], "o-", color=colours[arm], label=_label(arm, 20))
+            axes.plot(xs, [rate.value for rate in rates.values()], "o-", color=colours[arm], label=label)
             for x, rate in zip(xs, rates.values(), strict=True):
                 if rate.low is not None and rate.high is not None:
                     axes.plot([x, x], [rate.low, rate.high], color=colours[arm], linewidth=2, alpha=0.45)
@@ -117,7 +128,7 @@ def rounds_plot(rounds: dict[int, Figures], split: str) -> Markup:
         axes.xaxis.set_major_locator(MaxNLocator(integer=True))
         axes.yaxis.set_major_formatter(PercentFormatter(1))
         axes.grid(axis="y")
-        figure.legend(loc="outside upper center", ncols=3)
+        figure.legend(loc="outside upper center", ncols=2)
         return inline(figure, f"Success by round on {split}")
 
 

@@ -1,5 +1,6 @@
 """Choose what the page holds. Whatever a chosen skill, wrapper or cluster traces to is chosen too."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from duckdb import DuckDBPyConnection
@@ -10,7 +11,7 @@ from envrig.results.store.query import Row, fetch_rows
 SAMPLE_SEED = 0
 MAX_SKILLS, MAX_WRAPPERS, MAX_CLUSTERS, MAX_EPISODES = 60, 80, 40, 300
 _MIN_DRAWN = 60
-_LINKS = 3
+_LINKS, _SHOWN_IN, _MAX_GIVEN = 3, 10, 600
 
 
 def _shuffled(column: str) -> str:
@@ -80,18 +81,33 @@ WITH ranked AS (
         row_number() OVER (PARTITION BY seed IS NULL ORDER BY round DESC, seed, length(cluster_id), cluster_id) AS place
     FROM clusters
 )
-SELECT * REPLACE (examples[:{_LINKS}] AS examples) FROM ranked
+SELECT * REPLACE (examples[:{_LINKS}] AS examples), (
+    SELECT count(*) FROM wrappers WHERE wrappers.cluster_id = ranked.cluster_id
+) AS wrappers FROM ranked
 WHERE place <= {MAX_CLUSTERS} OR cluster_id IN (SELECT unnest($ids::VARCHAR[])) ORDER BY seed IS NULL, place
 """
 
+# Whole tasks are drawn, each in one seed, so that an episode comes with those of the other arms.
 _SAMPLE = f"""SELECT episode_id FROM episodes WHERE episode_id NOT IN (SELECT unnest($ids::VARCHAR[]))
-ORDER BY stage IN ('audit', 'gate'), {_shuffled("episode_id")} LIMIT $count"""
+QUALIFY rank() OVER (
+    ORDER BY stage IN ('audit', 'gate'), {_shuffled("if(stage = 'evaluate', concat(task_id, ' ', seed), episode_id)")}
+) <= $count"""
+
+_GIVEN = """SELECT * EXCLUDE (embedding, data), NULL AS sources, NULL AS given FROM skills WHERE skill_id IN (
+    SELECT skill_id FROM episode_skills WHERE relation = 'retrieved' AND episode_id IN (SELECT unnest($ids::VARCHAR[]))
+) ORDER BY round DESC, seed, arm, support DESC, skill_id"""
+
+# Of the episodes that show a flaw, how many won or lost, and some of each.
+_SHOWING = f"""SELECT outcome, count(*) AS count,
+    list(episode_id ORDER BY {_shuffled("episode_id")})[:{_SHOWN_IN}] AS few
+FROM episodes WHERE episode_id IN (SELECT unnest($ids::VARCHAR[])) GROUP BY ALL"""
 
 
 class Selection(NamedTuple):
-    """Rows by id. `traces` is by the id of a skill's source episode."""
+    """Rows by id. `traces` is by a skill's source episode, and `titles` are of all skills that an episode had."""
 
     skills: dict[str, Row]
+    titles: dict[str, str]
     traces: dict[str, Row]
     wrappers: dict[str, Row]
     clusters: dict[str, Row]
@@ -99,16 +115,28 @@ class Selection(NamedTuple):
     drawn_episodes: list[str]
 
 
-def select(store: DuckDBPyConnection) -> Selection:
+def select(store: DuckDBPyConnection, paired: Sequence[str] = ()) -> Selection:
+    """`paired` are the episodes that are shown side by side."""
     skills = fetch_rows(store, _SKILLS)
     traces = fetch_rows(store, _TRACES, ids=[source for skill in skills for source in skill["sources"] or ()])
     wrappers = fetch_rows(store, _WRAPPERS, ids=_ids_in(traces, "wrapper_id"))
     clusters = fetch_rows(store, _CLUSTERS, ids=_ids_in(traces + wrappers, "cluster_id"))
-    examples = {example for cluster in clusters for example in cluster["examples"] or ()}
+    examples = {example for cluster in clusters for example in cluster["examples"] or ()}.union(paired)
+    for cluster in clusters:
+        showing = fetch_rows(store, _SHOWING, ids=shown_in) if (shown_in := cluster.pop("shown_in", None)) else []
+        cluster["showing"] = {row["outcome"]: row for row in showing}
+        examples.update(key for row in showing for key in row["few"])
     linked = sorted(examples.union(_ids_in(traces, "episode_id", "failure"), _ids_in(wrappers, "before", "after")))
     drawn = fetch_rows(store, _SAMPLE, ids=linked, count=max(MAX_EPISODES - len(linked), _MIN_DRAWN))
+    given = fetch_rows(store, _GIVEN, ids=linked + _ids_in(drawn, "episode_id"))
+    chosen = {row["skill_id"]: row for row in skills}
+    has_dropped = store.execute("FROM duckdb_tables() WHERE table_name = 'dropped_skills'").fetchall()
+    dropped = (
+        fetch_rows(store, "SELECT skill_id, title || ' (dropped)' AS title FROM dropped_skills") if has_dropped else []
+    )
     return Selection(
-        {row["skill_id"]: row for row in skills},
+        chosen | {row["skill_id"]: row for row in given[:_MAX_GIVEN] if row["skill_id"] not in chosen},
+        {row["skill_id"]: row["title"] for row in (*dropped, *given)},
         {row["episode_id"]: row for row in traces},
         {row["wrapper_id"]: row for row in wrappers},
         {row["cluster_id"]: row for row in clusters},

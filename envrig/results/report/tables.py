@@ -6,6 +6,7 @@ from duckdb import DuckDBPyConnection
 
 from envrig.results.store.query import Row, fetch_rows
 from envrig.results.summary import Figures, Grid, last_round, scored_arms, shown
+from envrig.results.tables import dollars
 
 _MAX_NAMES = 12
 _BEHAVIOUR = {
@@ -30,14 +31,16 @@ FROM episodes WHERE stage = 'import'"""
 # A stage's calls are its whole cost: they include the designer's and the miner's.
 _STAGES = """
 WITH played AS (
-    SELECT stage, count(*) AS episodes, sum(steps) AS steps, sum(tokens) AS tokens, sum(cost::DECIMAL(18, 9)) AS cost
+    SELECT stage, count(*) AS episodes, count_if(outcome = 'success') AS wins, count_if(outcome = 'error') AS errors,
+        sum(steps) AS steps, sum(tokens) AS tokens, sum(cost::DECIMAL(18, 9)) AS cost
     FROM episodes GROUP BY ALL
 ), called AS (
     SELECT stage, count(*) AS calls, sum(tokens) AS tokens,
         if(count(cost) = count(*), sum(cost::DECIMAL(18, 9)), NULL) AS cost
     FROM llm_calls GROUP BY ALL
 )
-SELECT stage, episodes, steps, calls, coalesce(called.tokens, played.tokens), if(calls, called.cost, played.cost)
+SELECT stage, episodes, wins, errors, steps, calls, coalesce(called.tokens, played.tokens),
+    if(calls, called.cost, played.cost)
 FROM played FULL JOIN called USING (stage)
 ORDER BY list_position(['baseline', 'cluster', 'generate', 'validate', 'control', 'mine', 'evaluate'], stage), stage
 """
@@ -56,10 +59,10 @@ def page_tables(store: DuckDBPyConnection, rounds: dict[int, Figures]) -> dict[s
 
 def _stages_grid(store: DuckDBPyConnection) -> Grid:
     found = [
-        [stage, *(f"{count:,}" if count else "-" for count in counts), "-" if cost is None else f"${cost:,.2f}"]
+        [stage, *(f"{count:,}" if count else "-" for count in counts), "-" if cost is None else dollars(float(cost))]
         for stage, *counts, cost in store.execute(_STAGES).fetchall()
     ]
-    headers = ["stage", "episodes", "steps", "model calls", "tokens", "cost"]
+    headers = ["stage", "episodes", "won", "errors", "steps", "model calls", "tokens", "cost"]
     used = [at for at in range(len(headers)) if any(row[at] != "-" for row in found)]
     return Grid([headers[at] for at in used], [[row[at] for at in used] for row in found])
 

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from os.path import commonprefix
 from typing import NamedTuple
 
 from duckdb import DuckDBPyConnection
@@ -18,8 +19,9 @@ class Limits(NamedTuple):
 _BUDGET_BYTES = 4_000_000
 _STEP_MARKUP_BYTES, _EPISODE_MARKUP_BYTES = 120, 900
 _LIMITS = [Limits(*each) for each in ((4000, 200), (2000, 120), (1000, 80), (500, 50), (300, 30), (200, 16), (100, 8))]
+_CONTEXT = 60  # characters before a difference
 _STEP_TEXTS = ("message", "action", "env_action", "env_observation", "observation", "error")
-_EPISODE_TEXTS = ("goal", "first_observation", "env_first_observation", "error", "late_error")
+_EPISODE_TEXTS = ("goal", "first_observation", "env_first_observation", "error", "late_error", "feedback")
 
 _EPISODES = """
 WITH failed AS (
@@ -40,8 +42,9 @@ ORDER BY failures IS NULL, round DESC, seed, task_id, stage, arm, episode_id
 
 # No text is given twice. `priority` ranks the steps that a shortened episode keeps.
 _STEPS = """
-WITH own AS (
+WITH partings AS (SELECT unnest($paired::VARCHAR[]) AS episode_id, unnest($partings::INTEGER[]) AS t), own AS (
     SELECT *, t IN (SELECT unnest(cited) FROM failures f WHERE f.episode_id = s.episode_id) IS TRUE AS cited,
+        EXISTS (FROM partings p WHERE p.episode_id = s.episode_id AND s.t BETWEEN p.t AND p.t + 2) AS parting,
         least(t, max(t) OVER (PARTITION BY episode_id) - t) AS from_an_end
     FROM steps s WHERE episode_id IN (SELECT unnest($ids::VARCHAR[]))
 )
@@ -51,16 +54,28 @@ SELECT * EXCLUDE (arguments) REPLACE (
         nullif(error, coalesce(observation, '')) AS error
     ), error NOTNULL AS erred, action NOTNULL AND env_action IS NULL AND changed_by NOTNULL AS blocked,
     row_number() OVER (
-        PARTITION BY episode_id ORDER BY NOT cited, from_an_end > 0, changed_by IS NULL, from_an_end, t
+        PARTITION BY episode_id ORDER BY NOT (cited OR parting), from_an_end > 0, changed_by IS NULL, from_an_end, t
     ) AS priority
 FROM own QUALIFY priority <= $max_steps ORDER BY episode_id, t
 """
 
 
-def read_episodes(store: DuckDBPyConnection, ids: Sequence[str]) -> tuple[dict[str, Row], Limits]:
-    """By id, each with its `played` steps and its `length`, and the widest limits that fit the budget."""
+def read_episodes(
+    store: DuckDBPyConnection, ids: Sequence[str], partings: Sequence[tuple[str, int]] = ()
+) -> tuple[dict[str, Row], Limits]:
+    """By id, each with its `played` steps and its `length`, and the widest limits that fit the budget.
+
+    `partings` are episodes, each with a step from which it is compared with another.
+    """
     episodes = fetch_rows(store, _EPISODES, ids=ids)
-    steps = fetch_rows(store, _STEPS, ids=ids, max_steps=_LIMITS[0].steps)
+    kept = {"paired": [key for key, _ in partings], "partings": [t for _, t in partings]}
+    steps = fetch_rows(store, _STEPS, ids=ids, max_steps=_LIMITS[0].steps, **kept)
+    for rows, names in (
+        (episodes, ("env_first_observation", "first_observation")),
+        (steps, ("env_observation", "observation")),
+    ):
+        for row in (row for row in rows if all(map(row.get, names))):
+            row.update(zip(names, _from_first_difference(*map(row.__getitem__, names)), strict=True))
     limits = next((each for each in _LIMITS if _fits(episodes, steps, each)), _LIMITS[-1])
     played = defaultdict(list)
     for step in steps:
@@ -81,8 +96,18 @@ def clipped(text: str, max_chars: int) -> str:
     return text if len(text) <= max_chars + len(note) else text[: max_chars - tail] + note + text[-tail:]
 
 
+def _from_first_difference(said: str, seen: str) -> tuple[str, str]:
+    """Less most of what they start with alike, or a small screen would show nothing else."""
+    same = commonprefix([said, seen])  # noqa: RUF071 (these are texts, and no paths)
+    start = max(len(same) - _CONTEXT, same.rfind("\n", 0, max(same.rfind("\n"), 0)) + 1)
+    if len(same) <= 2 * _CONTEXT and same.count("\n") <= 2:
+        return said, seen
+    note = f"[… {start:,} equal characters …] "
+    return note + said[start:], note + seen[start:]
+
+
 def _texts(row: Row, names: Sequence[str], limits: Limits) -> dict[str, str]:
-    return {name: clipped(row[name], limits.characters) for name in names if row[name]}
+    return {name: clipped(row[name], limits.characters) for name in names if row.get(name)}
 
 
 def _fits(episodes: list[Row], steps: list[Row], limits: Limits) -> bool:

@@ -9,7 +9,7 @@ import duckdb
 
 from envrig.results.store.imports import editing, with_imports
 from envrig.results.store.loading import load
-from envrig.results.store.results import add_results
+from envrig.results.store.results import UNFINISHED, add_results, stored_params
 from envrig.utils.identity import digest
 
 
@@ -43,7 +43,8 @@ def build_store(
             [list(later_costs), list(later_costs.values())],
         )
         _sum_calls(store, sources.get("episodes", ()))
-        add_results(store)
+        if UNFINISHED not in stored_params(store):  # the quicker episodes of a stage would bend its rates
+            add_results(store)
         _set_promotions(store, promotions)
 
 

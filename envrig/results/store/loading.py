@@ -43,9 +43,11 @@ LOADS = {
             hidden_commands::JSON::VARCHAR[] AS hidden_commands, added_commands::JSON::VARCHAR[] AS added_commands
         ) FROM read_parquet($files, union_by_name = true)"""
     ],
+    # The empty row stands for a column that the files of release 0.1 lack.
     "clusters": [
         """INSERT INTO clusters BY NAME
-        SELECT * REPLACE (examples::JSON::VARCHAR[] AS examples) FROM read_parquet($files)"""
+        SELECT * REPLACE (examples::JSON::VARCHAR[] AS examples, shown_in::JSON::VARCHAR[] AS shown_in)
+        FROM (FROM read_parquet($files, union_by_name = true) UNION ALL BY NAME SELECT '' AS shown_in WHERE false)"""
     ],
     "failures": [
         """INSERT INTO failures BY NAME

@@ -24,20 +24,21 @@ class Answer(NamedTuple):
 
 
 @contextmanager
-def open_store(path: Path, others: Mapping[str, Path] | None = None) -> Iterator[duckdb.DuckDBPyConnection]:
-    """A read-only connection, with each of `others` attached under its name."""
-    if not path.is_file():
-        raise EnvrigError(f"there is no store at {path}. `envrig run` writes one as it ends; or name one with --store.")
+def open_store(path: Path | None, others: Mapping[str, Path] | None = None) -> Iterator[duckdb.DuckDBPyConnection]:
+    """A read-only connection, with each of `others` attached under its name. Without a path, there are only those."""
+    if path and not path.is_file():
+        raise EnvrigError(f"there is no store at {path}. `envrig run` makes one; or name one with --store.")
     try:
-        with duckdb.connect(path, read_only=True, config=OFFLINE) as store:
-            require_our_format(store, path)
+        with duckdb.connect(path or ":memory:", read_only=bool(path), config=OFFLINE) as store:
+            if path:
+                require_our_format(store, path)
             for name, other in (others or {}).items():
                 alias = name.replace('"', '""')
                 store.execute(f'ATTACH {duckdb.ConstantExpression(str(other))} AS "{alias}" (READ_ONLY)')
                 require_our_format(store, other, f'"{alias}".main.store_format')
             yield store
     except duckdb.Error as error:
-        raise store_error(error, path) from error
+        raise (store_error(error, path) if path else EnvrigError(str(error))) from error
 
 
 def require_our_format(store: duckdb.DuckDBPyConnection, path: Path, table: str = "store_format") -> None:
@@ -74,7 +75,7 @@ def last_round_in(path: Path) -> int:
     return int(query_store(path, "SELECT coalesce(max(round), 0) FROM results").rows[0][0]) if path.is_file() else 0
 
 
-def query_store(path: Path, query: str, others: Mapping[str, Path] | None = None) -> Answer:
+def query_store(path: Path | None, query: str, others: Mapping[str, Path] | None = None) -> Answer:
     with open_store(path, others) as store:
         _require_statement(store, query)
         cursor = store.execute(query)

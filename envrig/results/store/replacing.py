@@ -25,6 +25,7 @@ _NEW_COLUMNS = """ALTER TABLE episodes ADD COLUMN IF NOT EXISTS instructions VAR
 ALTER TABLE episodes ADD COLUMN IF NOT EXISTS feedback VARCHAR;
 ALTER TABLE wrappers ADD COLUMN IF NOT EXISTS origin VARCHAR;
 ALTER TABLE llm_calls ADD COLUMN IF NOT EXISTS arms VARCHAR[];
+ALTER TABLE clusters ADD COLUMN IF NOT EXISTS shown_in VARCHAR[];
 ALTER TABLE steps ADD COLUMN IF NOT EXISTS reasoning VARCHAR"""  # which a store of format 1 lacks
 _USERS_OBJECTS = f"""FROM (
     SELECT schema_name, table_name AS name FROM duckdb_tables()

@@ -1,6 +1,7 @@
 """Fill the `results` table from the other tables."""
 
 import json
+from typing import Any
 
 from duckdb import DuckDBPyConnection
 
@@ -9,6 +10,12 @@ from envrig.method.stats import Score, mean_interval, rate_difference_interval, 
 from envrig.params.arms import NO_SKILLS, RESHAPED, Arm, arms_with
 from envrig.utils.identity import digest
 
+# Keys that `runs.params` has beside those of params.yaml: the names of agents that were only evaluated, and the
+# stage that a run has not finished.
+EVALUATED, UNFINISHED = "evaluated", "unfinished"
+# An arm's last round, in the catalogue that fills the braces. One without a bank is played in the first alone.
+LAST_SCORED = """FROM {0}episodes WHERE stage = 'evaluate' AND arm = $arm
+    AND round = (SELECT max(round) FROM {0}episodes WHERE stage = 'evaluate' AND arm = $arm)"""
 _MEANS = ("steps", "episode_tokens")  # the other metrics are rates
 
 # An arm without a bank is played once, and stands in every round.
@@ -86,10 +93,17 @@ ORDER BY ALL
 """
 
 
+def stored_params(store: DuckDBPyConnection) -> dict[str, Any]:
+    [(recorded,)] = store.execute("SELECT any_value(params) FROM runs").fetchall()
+    return dict(json.loads(recorded or "{}"))
+
+
 def stored_arms(store: DuckDBPyConnection) -> dict[str, Arm]:
     """The arms of the run, by name and in order. A store of imports alone has no run, and gets the default ones."""
-    [(recorded,)] = store.execute("SELECT any_value(params->>'extra_arms') FROM runs").fetchall()
-    extra = json.loads(recorded or "[]")
+    params = stored_params(store)
+    if EVALUATED in params:
+        return {name: Arm.model_construct(name=name) for name in params[EVALUATED]}
+    extra = params.get("extra_arms") or []
     for arm in extra:
         if isinstance(arm, dict):
             # Their settings are stored masked, and so may not be valid. Here it only counts which are equal.

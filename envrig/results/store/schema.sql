@@ -86,7 +86,8 @@ CREATE TABLE clusters (
     size INTEGER,  -- How many failures it has.
     examples VARCHAR[],  -- The episode ids of up to three typical failures.
     share_of_losses DOUBLE,  -- From envrig diagnose: the share of all losses that show its behaviour. NULL elsewhere.
-    share_of_wins DOUBLE  -- The same for wins. NULL if there are none, or if they were not examined.
+    share_of_wins DOUBLE,  -- The same for wins. NULL if there are none, or if they were not examined.
+    shown_in VARCHAR[]  -- The ids of the wins and losses behind those two shares.
 );
 
 -- How each failed baseline episode went wrong.
