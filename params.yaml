@@ -7,7 +7,7 @@ env:
   dev_tasks: 100       # the most to tune on, from the rest of the training split
   eval_tasks: 30       # the most to score, per split
   eval_splits: []      # [] scores the held-out splits; use [dev] while you tune
-  max_steps: 50
+  max_steps: 25
   timeout: 600         # seconds after which a call into the environment counts as hung
   # Other keys go to the bridge's constructor.
 

@@ -106,3 +106,13 @@ def experiment(first_run, tmp_path):
 def small(tmp_path, monkeypatch):
     yield (made := SmallExperiment(tmp_path / "small", monkeypatch))
     made.forget_modules()
+
+
+@pytest.fixture(scope="module")
+def chromium():
+    if not (path := shutil.which("chromium")):
+        pytest.skip("needs chromium on the PATH")
+    from playwright.sync_api import sync_playwright
+
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=path)

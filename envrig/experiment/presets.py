@@ -58,7 +58,13 @@ def _as_in_the_paper(needs: str, temperature: float, *settings: str, departures:
 PRESETS = {
     "offline": Preset(
         next_steps="Change to it, look over params.yaml, and start with: envrig run",
-        settings=("seeds=[0, 1, 2, 3, 4, 5, 6, 7]", "env.train_tasks=16", "env.eval_tasks=30", "baseline.rollouts=1"),
+        settings=(
+            "seeds=[0, 1, 2, 3, 4, 5, 6, 7]",
+            "env.train_tasks=16",
+            "env.eval_tasks=30",
+            "env.max_steps=25",  # which puts most tasks out of the agent's reach
+            "baseline.rollouts=1",
+        ),
         header="# Sized for the offline roles. With a model, start with seeds: [0], since each is paid for.\n\n",
     ),
     "custom": Preset(

@@ -16,6 +16,7 @@ import psutil
 import pytest
 from experiments import ROOT, VARIABLES, all_rows, call, commit, init, rollouts_run, settings, sql, stages_run
 
+from envrig.params.file import set_params
 from envrig.testing import Response, ScriptedEndpoint, play_every_role
 
 pytestmark = pytest.mark.slow
@@ -234,7 +235,7 @@ def test_kills_lose_nothing_and_leave_nothing(clean, tmp_path, full):
     # Half of the kills come at a random call, which spreads them over the stages, and half at a random time.
     at_calls = sorted(rng.sample(range(total - 30), kills // 2))
     with ScriptedEndpoint(latency=0.05) as endpoint:
-        run(folder, endpoint, *SETTINGS, "--estimate")
+        set_params(folder / "params.yaml", [*SETTINGS[1::2], f"llm.base_url={endpoint.url}"], check=None)
         for kill in range(kills):
             process = start(folder)
             if kill % 2:
@@ -254,7 +255,7 @@ def test_kills_lose_nothing_and_leave_nothing(clean, tmp_path, full):
 def test_ctrl_c_does_not_wait_for_the_model(tmp_path):
     folder = new_experiment(tmp_path / "e")
     with ScriptedEndpoint(latency=600) as endpoint:
-        run(folder, endpoint, *SETTINGS, "--estimate")
+        set_params(folder / "params.yaml", [*SETTINGS[1::2], f"llm.base_url={endpoint.url}"], check=None)
         process = start(folder)
         assert wait_until(lambda: endpoint.requests, 120)
         os.killpg(process.pid, signal.SIGINT)

@@ -95,7 +95,9 @@ def test_a_second_repro_runs_only_the_check_of_data_and_code(experiment):
 @pytest.mark.slow
 def test_two_runs_compare_in_one_query_while_a_reader_holds_the_store(experiment):
     with duckdb.connect(experiment / "data" / "envrig.duckdb", read_only=True):
-        done = call(experiment, "envrig", "run", "-Sretrieval.top_k=1", "-Sretrieval.whole_bank_tokens=0", "--name", "top-one")
+        done = call(
+            experiment, "envrig", "run", "-Sretrieval.top_k=1", "-Sretrieval.whole_bank_tokens=0", "--name", "top-one"
+        )
     assert stages_run(done) == ["tasks", "evaluate", "rounds", "report"]
     assert rollouts_run(done) == {"evaluate": 2 * 2 * 12}  # the arm without skills is not played again
     query = """SELECT (SELECT max(rank) FROM run1.episode_skills) AS before,
