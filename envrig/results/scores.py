@@ -9,6 +9,7 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any, NamedTuple, Self
 
+from envrig.core.calls import OWN_MODEL
 from envrig.method.stats import Estimate, Score, pass_k, rate_interval
 from envrig.params.arms import RESHAPED
 from envrig.results.store.query import open_store
@@ -19,6 +20,10 @@ from envrig.utils.errors import EnvrigError, suggest
 
 _MAX_K = 8
 _ROLLOUTS = f"SELECT seed, task_id, outcome, steps, tokens, cost {LAST_SCORED.format('')} ORDER BY task_id, seed"
+_AGENT = f"""WITH scored AS ({LAST_SCORED.format("")}) SELECT (
+    SELECT string_agg(DISTINCT model, ', ' ORDER BY model) FROM llm_calls SEMI JOIN scored USING (episode_id)
+    WHERE model <> '{OWN_MODEL}'
+), EXISTS (FROM episode_skills SEMI JOIN scored USING (episode_id))"""
 
 
 class Rollout(NamedTuple):
@@ -43,6 +48,7 @@ class Scores:
     is_scripted: bool = False
     store: Path = Path()
     arm: str = ""
+    agent: str = ""
 
     @classmethod
     def read(cls, path: Path, name: str, arm: str | None = None) -> Self:
@@ -55,10 +61,12 @@ class Scores:
             rollouts = list(map(Rollout._make, store.execute(_ROLLOUTS, {"arm": arm}).fetchall()))
             tasks = store.execute("SELECT task_id, goal, version FROM tasks").fetchall()
             [(verifier, params)] = store.execute("SELECT verifier_version, params FROM runs").fetchall()
+            models, has_skills = store.execute(_AGENT, {"arm": arm}).fetchall()[0]
             trained, scripted = stored_arms(store)[arm].bank is not None, is_scripted(store)
         scored = {each.task_id for each in rollouts}
         versions = {task_id: (goal, version) for task_id, goal, version in tasks if task_id in scored}
-        return cls(name, rollouts, versions, verifier, json.loads(params), trained, scripted, path, arm)
+        agent = (models or json.loads(params).get("agent", {}).get("kind", "")) + ", with skills" * has_skills
+        return cls(name, rollouts, versions, verifier, json.loads(params), trained, scripted, path, arm, agent)
 
     @cached_property
     def graded(self) -> list[Rollout]:
@@ -101,6 +109,7 @@ def scores_grid(sides: Sequence[Scores]) -> Grid:
     def column(side: Scores) -> list[str]:
         means, passing = side.per_episode, side.pass_k
         return [
+            side.agent,
             f"{len(side.wins):,}",
             f"{len(side.rollouts):,}",
             f"{side.errors:,}",
@@ -112,7 +121,7 @@ def scores_grid(sides: Sequence[Scores]) -> Grid:
         ]
 
     ks = range(2, max(len(side.pass_k) for side in sides) + 1)
-    titles = ["tasks", "episodes", "errors", "success % [95%]", *(f"pass^{k} %" for k in ks)]
+    titles = ["agent", "tasks", "episodes", "errors", "success % [95%]", *(f"pass^{k} %" for k in ks)]
     titles += [f"{what} an episode" for what in ("steps", "tokens", "cost")]
     rows = [list(row) for row in zip(titles, *map(column, sides), strict=True)]
     return Grid(["", *(side.name for side in sides)], rows)

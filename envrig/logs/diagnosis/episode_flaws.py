@@ -7,14 +7,15 @@ from envrig.logs.diagnosis.flaw import Flaw, using
 from envrig.logs.diagnosis.traces import Trace, Verb
 
 
-def skips_prerequisite(verb: Verb, first: Verb, finish: Verb | None) -> Flaw:
+def skips_prerequisite(verb: Verb, first: Verb, finish: Verb | None, comes_last: bool) -> Flaw:
     def steps_in(trace: Trace) -> list[int] | None:
         if not (calls := trace.by_verb.get(verb)):
             return None
         prepared = any(each.t < calls[0].t and not each.failed for each in trace.by_verb.get(first, ()))
         return None if prepared else [calls[0].t]
 
-    does, do = ("finishes", "finish") if verb == finish else (f"calls {verb}", f"call {verb}")
+    does, do = (f"finishes with {verb}", f"finish with {verb}") if comes_last else (f"calls {verb}", f"call {verb}")
+    does, do = ("finishes", "finish") if verb == finish else (does, do)
     return Flaw(
         steps_in,
         kind="omission",

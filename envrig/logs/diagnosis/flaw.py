@@ -65,6 +65,7 @@ class LogStats:
         verbs: Those in the most episodes.
         arguments: Those that ever held an identifier that nothing had shown, each with its tool.
         finish: The verb that most episodes end with and that is rare elsewhere, if there is one.
+        endings: The verbs that mostly come last in an episode. Logs of several agents have several.
         median_calls: Of the wins, or without wins, of all episodes.
         wins: By task.
     """
@@ -72,6 +73,7 @@ class LogStats:
     verbs: list[Verb]
     arguments: list[tuple[Verb, str]]
     finish: Verb | None
+    endings: set[Verb]
     median_calls: float
     wins: dict[str, list[Trace]]
 
@@ -92,9 +94,10 @@ class LogStats:
         last = Counter(verb for trace in usual for call in trace.calls[-1:] for verb in call.verbs)
         uses = {verb: sum(len(trace.by_verb.get(verb, ())) for trace in usual) for verb in verbs}
         finishes = (verb for verb in verbs if last[verb] >= 0.8 * max(len(usual), uses[verb]))
+        endings = {verb for verb in verbs if last[verb] >= max(0.8 * uses[verb], 2)}
         arguments = sorted(unshown, key=lambda each: (-unshown[each], each))[:MAX_VERBS]
         wins: dict[str, list[Trace]] = {}
         for trace in traces:
             if trace.won:
                 wins.setdefault(trace.task_id, []).append(trace)
-        return cls(verbs, arguments, next(finishes, None), median(len(trace.calls) for trace in usual), wins)
+        return cls(verbs, arguments, next(finishes, None), endings, median(len(trace.calls) for trace in usual), wins)

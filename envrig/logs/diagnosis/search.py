@@ -59,7 +59,7 @@ def candidates(stats: LogStats) -> Iterator[Flaw]:
     yield from map(call_flaws.fails, verbs)
 
     pairs = [(one, other) for one, other in permutations(verbs, 2) if not one.overlaps(other)]
-    yield from (episode_flaws.skips_prerequisite(*pair, finish) for pair in pairs)
+    yield from (episode_flaws.skips_prerequisite(*pair, finish, pair[0] in stats.endings) for pair in pairs)
     before_finish = (pair for pair in pairs if not (finish and any(map(finish.overlaps, pair))))
     yield from (episode_flaws.skips_check(*pair, finish) for pair in before_finish)
     yield from map(episode_flaws.never_calls, verbs)
