@@ -13,9 +13,9 @@ from .core.wrapped import WrappedEnvironment, wrap
 from .envs.checks.conformance import CheckReport, check
 from .envs.serving import to_gymnasium
 from .envs.workspaces.workspace import CommandResult, Workspace, WorkspaceSpec
-from .experiment.evaluation import compare, evaluate
 from .experiment.experiment import Experiment
 from .experiment.kept import Evaluation, Run
+from .experiment.without_folder import compare, evaluate
 from .method.protocols import Attempt, Brief, Cluster, Designer, Diagnosis, Link, Miner
 from .models.model import Model
 from .results.comparison import Comparison

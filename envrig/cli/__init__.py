@@ -92,6 +92,8 @@ def status(as_json: AsJson = False) -> None:
     layout.require_experiment()
     found = read_status()
     print(found.model_dump_json(indent=2) if as_json else found.described())
+    if found.state == "finished" and layout.PLAYED.exists():
+        logger.info("A run before that has not finished. `envrig sql` and `envrig report` show what it has.")
 
 
 @app.command()

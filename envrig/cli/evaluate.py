@@ -14,6 +14,7 @@ from envrig.utils.errors import EnvrigError
 from envrig.utils.masking import masked
 
 if TYPE_CHECKING:
+    from envrig.results.comparison import Comparison
     from envrig.results.scores import Scores
 
 logger = logging.getLogger(__name__)
@@ -51,19 +52,28 @@ def compare(
 
     try:
         with tempfile.TemporaryDirectory() as scratch:
-            found = Comparison(_scores(a, Path(scratch)), _scores(b, Path(scratch)), any_verifier, fail_if_worse or 0)
+            sides = [_scores(each, Path(scratch)) for each in (a, b)]
+            found = Comparison(sides[0], sides[1], any_verifier, fail_if_worse or 0)
             print(json.dumps(masked(found.to_dict()), indent=2) if as_json else found, flush=True)
-            if not output and layout.PIPELINE.is_file():
-                (output := _PAGE).unlink(missing_ok=True)  # ours, like the run's report
-            if output:
-                found.write_report(output)
-                logger.info("Wrote %s", output)
-        if fail_if_worse is not None and found.is_worse(fail_if_worse):
-            logger.error("%s is worse than %s, by %.1f points.", b, a, -found.difference)
-            raise typer.Exit(_WORSE)
-    except (EnvrigError, OSError) as error:
-        logger.error("%s", error)
+            _write_page(found, output)
+        is_worse = fail_if_worse is not None and found.is_worse(fail_if_worse)
+    except Exception as error:  # or Python's exit code would read as a drop
+        logger.error("%s", error, exc_info=not isinstance(error, EnvrigError | OSError))
         raise typer.Exit(_UNDECIDED) from error
+    if is_worse:
+        logger.error("%s is worse than %s, by %.1f points.", b, a, -found.difference)
+        raise typer.Exit(_WORSE)
+
+
+def _write_page(found: "Comparison", output: Path | None) -> None:
+    if not output and layout.PIPELINE.is_file():
+        (output := _PAGE).unlink(missing_ok=True)  # ours, like the run's report
+    try:
+        if output:
+            found.write_report(output)
+            logger.info("Wrote %s", output)
+    except (EnvrigError, OSError) as error:
+        logger.warning("the page was not written: %s", error)  # which has no bearing on the gate
 
 
 def _scores(given: str, scratch: Path) -> "Scores":

@@ -64,7 +64,7 @@ def guards(folder: Folder, store: Store = layout.STORE) -> None:
     from envrig.logs.exporting.guards import write_guards
 
     written, left_out = write_guards(store, folder, load_decisions(layout.reviews_path()))
-    why = f" Left out {left_out} Contracts that hinder the agent, need the environment's state, or catch no loss."
+    why = f" Left out {left_out} Contracts that would disturb a win, catch no loss, or need the environment's state."
     logger.info("Wrote %s guards to %s.%s", written, folder, why * bool(left_out))
 
 

@@ -149,7 +149,7 @@ class Guard:
 
     @property
     def _version(self) -> str:
-        return digest([each.model_dump(exclude_none=True) for each in self._contracts.values()])
+        return digest([each.source for each in self._contracts.values()])
 
     def _parsed(self, memory: str | bytes) -> list[Any]:
         try:

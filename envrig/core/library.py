@@ -42,15 +42,15 @@ class _RequireBefore(_Ready):
     same: list[str] | dict[str, str] | None = None
     message: str = "Something else has to be done first."
     CODE = r"""
-def is_id(name, value, tool):
-    is_named_so = re.search(r"(^|_)(id|ID)$|[a-z]I[dD]$", name) or name in tool.split("_")
-    return len(value.split()) == 1 and bool(is_named_so or re.search(r"\d", value))
+def ids_among(shared, first):
+    named = [n for n in shared if re.search(r"(^|_)(id|ID)$|[a-z]I[dD]$", n) or n in first["name"].split("_")]
+    return named or [n for n in shared if re.search(r"^\S*\d\S*$", first["args"][n])][:1]
 
 def covers(first, then):
     done, wanted = first["args"], then["args"]
     if SAME is None:
         shared = [n for n in done if wanted.get(n) is not None and first["name"] != then["name"]]
-        return all([done[n] == str(wanted[n]) for n in shared if is_id(n, done[n], first["name"])])
+        return all([done[n] == str(wanted[n]) for n in ids_among(shared, first)])
     names = SAME if isinstance(SAME, dict) else {name: name for name in SAME}
     return all([n in wanted and done.get(names[n]) == str(wanted[n]) for n in names])
 

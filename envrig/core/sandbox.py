@@ -102,6 +102,7 @@ class Sandbox:
         self._name, self._seed = name, seed
         self._error: LayerError | SandboxError | None = None
         self._snapshot: bytes | None = None
+        self._seconds_allowed = _SECONDS_AT_FIRST
         self._open()
         self._run("loading", _PRELUDE)
         self._run("loading", code + "\nNone")
@@ -127,12 +128,13 @@ class Sandbox:
         if not (self._error or self._snapshot):
             with closing(self), _sandbox_errors(self._name):
                 self._snapshot = self._session.dump()
+                self._seconds_allowed -= self._cpu_seconds() - self._used_before
 
     def close(self) -> None:
         self._exit.close()
 
     def _open(self) -> None:
-        self._opened, self._seconds_allowed = time.monotonic(), _SECONDS_AT_FIRST
+        self._opened = time.monotonic()
         with _sandbox_errors(self._name), ExitStack() as opening:
             self._session = opening.enter_context(
                 _pool().checkout(

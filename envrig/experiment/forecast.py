@@ -119,6 +119,8 @@ def _basis(setup: Setup, pilot: Pilot | None) -> Iterator[str]:
     if pilot:
         size = f"{len(pilot.episodes):,} episodes, with {pilot.training} training tasks"
         yield f"For a run from nothing, as measured in the last run here: {size}."
+        if pilot.has_other_code:
+            yield "The agent or the environment has changed since, so the range is wider. Run a new pilot."
     elif setup.role("agent").is_unmetered:
         yield (
             "What your agent spends is unknown until a run has measured it. Have it call session.report_tokens, or "

@@ -19,6 +19,7 @@ from envrig.runner.budget import Spent
 from envrig.utils.masking import masked_settings
 from envrig.utils.sizes import CHARACTERS_PER_TOKEN, tokens_in
 
+_OTHER_CODE = 2  # the factor by which an edit is taken to change an episode's cost
 _ERRORS = 2  # standard errors, on either side
 _CHARACTERS_PER_REAL_TOKEN = 4
 _EPISODES = """SELECT episode_id, stage, seed, arm, task_id, steps, seconds, tokens,
@@ -39,6 +40,7 @@ class Pilot:
     calls: list[Row]
     skills: list[Row]
     params: dict[str, Any]
+    has_other_code: bool
 
     @classmethod
     def read(cls, setup: Setup, path: Path) -> Self | None:
@@ -48,7 +50,9 @@ class Pilot:
             params, episodes = stored_params(store), fetch_rows(store, _EPISODES)
             columns = {name for name, *_ in store.execute("DESCRIBE llm_calls").fetchall()}
             calls = fetch_rows(store, _CALLS if "arms" in columns else _CALLS.replace("arms,", "[arm] AS arms,"))
-            pilot = cls(setup, episodes, calls, fetch_rows(store, _SKILLS), params)
+            versions = str(store.execute("SELECT verifier_version, model_version FROM runs").fetchall())
+            is_same = setup.verifier.split()[-1] in versions and setup.role("agent").version in versions
+            pilot = cls(setup, episodes, calls, fetch_rows(store, _SKILLS), params, not is_same)
         now = masked_settings(setup.params.model_dump(mode="json"))
         is_alike = pilot.training > 0 and _what_plays(params) == _what_plays(now)
         is_silent = setup.role("agent").is_unmetered and not any(each["tokens"] for each in episodes)
@@ -91,6 +95,7 @@ class Pilot:
         for each in bare:
             by_task[each["task_id"]].append(costs[each["episode_id"]].tokens)
         error = _error_factor(list(map(fmean, by_task.values())))
+        error *= _OTHER_CODE if self.has_other_code else 1
         sources = [(replace(likeliest, **{name: a}), replace(likeliest, **{name: b})) for name, (a, b) in ends.items()]
         sources.append((replace(likeliest, scoring=low.scoring), replace(likeliest, scoring=high.scoring)))
         return likeliest, [

@@ -21,7 +21,7 @@ from envrig.experiment.run_log import run_log, why_stopped
 from envrig.experiment.runs import choose_name, new_named_store, save_run
 from envrig.experiment.setup import Setup
 from envrig.experiment.shell import DVC, QUIET_REPORT, tool_environment
-from envrig.experiment.status import mark_run_finished
+from envrig.experiment.status import mark_run_finished, mark_run_started
 from envrig.experiment.upgrades import AGREED
 from envrig.params.file import load_params, params_with_overrides, set_params
 from envrig.utils.errors import EnvrigError
@@ -53,6 +53,7 @@ def estimate_run(settings: Sequence[str]) -> Forecast:
 
 def run_stages(agreed: bool = False) -> None:
     """`dvc repro`, with all that it prints sent to stderr."""
+    mark_run_started()
     with run_log() as log, exporting_unsaved(), require_stable_params():
         variables = (
             tool_environment() | {QUIET_REPORT: "1", RUN_PID: str(os.getpid())} | ({AGREED: "1"} if agreed else {})

@@ -87,10 +87,14 @@ def _head() -> str:
 
 def _cache_store() -> None:
     """The gate writes to the store after its stage has ended, and so dvc.lock may name an older one."""
-    with layout.STORE.open("rb") as stream:
-        checksum = hashlib.file_digest(stream, lambda: hashlib.md5(usedforsecurity=False)).hexdigest()
-    if not (_LOCK.exists() and checksum in _LOCK.read_text(encoding="utf-8")):
+    if not (_LOCK.exists() and _is_named_in(_LOCK, layout.STORE)):
         call(*DVC, "commit", "--force", "--no-relink", str(layout.STORE))
+
+
+def _is_named_in(dvc_file: Path, store: Path) -> bool:
+    with store.open("rb") as stream:
+        checksum = hashlib.file_digest(stream, lambda: hashlib.md5(usedforsecurity=False)).hexdigest()
+    return checksum in dvc_file.read_text(encoding="utf-8")
 
 
 def _working_tree() -> str:
@@ -127,9 +131,11 @@ def _push_if_asked(name: str) -> None:
 def fetch_store(name: str, into: Path, folder: Path = Path()) -> Path:
     """The store of a run or an evaluation. If it is not at hand, it is copied out of DVC's cache, or its remote."""
     if name in named_stores(folder):
-        if not (folder / (file := layout.named_store(name))).exists():
-            call(*DVC, "pull", f"{file}.dvc", folder=folder)
-        return folder / file
+        file, pointer = folder / layout.named_store(name), Path(f"{layout.named_store(name)}.dvc")
+        # A `git pull` may have brought a newer one of this name.
+        if not file.exists() or ((folder / pointer).exists() and not _is_named_in(folder / pointer, file)):
+            call(*DVC, "pull", str(pointer), folder=folder)
+        return file
     if name not in (runs := saved_runs(folder)):
         known = [*runs, *named_stores(folder)]
         raise EnvrigError(f"there is no run named '{name}'. {suggest(name, known)}")

@@ -135,7 +135,8 @@ class StageRun(Setup):
     def _watch(self, journal: Journal, training: int) -> Watch:
         title = self.name if self.number == 1 else f"round {self.number}, {self.name}"
         expected = rollouts_left(self.params, self.name, self.number, training, len(self.scored_tasks()))
-        run = {"params": self.recorded_params, "verifier_version": self.verifier}
+        run: dict[str, Any] = {"params": self.recorded_params, "verifier_version": self.verifier}
+        run["model_version"] = f"agent: {self.stamp_of('agent').splitlines()[0]}"
         head = Head(stage=self.name, round=self.number, seeds=self.params.seeds, run=run)
         return Watch(title, journal, self.budget, expected, PlayedLog(head))
 

@@ -106,6 +106,11 @@ def finished_stages(stage: str, number: int, seeds: Sequence[int]) -> list[tuple
     return [(name, Round(seed, each)) for name, each in order[: order.index((stage, number))] for seed in seeds]
 
 
+def mark_run_started() -> None:
+    owner = psutil.Process()
+    StatusFile(status=Status(state="running", stage="tasks"), owner=(owner.pid, owner.create_time())).write()
+
+
 def mark_run_finished() -> None:
     layout.PLAYED.unlink(missing_ok=True)
     layout.STATUS.unlink(missing_ok=True)  # the store has it all

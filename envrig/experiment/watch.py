@@ -100,7 +100,7 @@ class Watch(Progress):
             figures = self._status.figures() + self._of_budget()
             for bar in list(self._bar_of.values())[-1:]:
                 self._bars.update(bar, figures=figures)
-            if (ticks := ticks + 1) % _SECONDS_PER_LINE == 0 and figures:
+            if (ticks := ticks + 1) % _SECONDS_PER_LINE == 0 and (self._status.episodes or self._status.tokens):
                 level = logging.DEBUG if sys.stderr.isatty() else logging.INFO
                 logger.log(level, "%s so far: %s episodes, %s", self._title, f"{self._status.episodes:,}", figures)
 

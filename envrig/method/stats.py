@@ -58,6 +58,11 @@ def mean_interval(scores: Sequence[Score]) -> Estimate:
     return _with_seeds(over_tasks, scores, scale)
 
 
+def with_further_seeds(difference: Estimate, scores: Sequence[Score]) -> Estimate:
+    """For a difference of rates whose other side has seeds of its own, which no pairing cancels."""
+    return _clipped(_with_seeds(difference, scores, scale=1), -1, 1)
+
+
 def least_margin(seeds: int) -> float:
     """That of a rate or a difference of rates, however well the seeds agree."""
     return _UNSEEN_SEEDS / seeds

@@ -19,6 +19,7 @@ class ChatCompletions:
     def __init__(self, params: LlmParams) -> None:
         self._params, self._address = params, params.address
         self._headers = HeaderFilter(params, OPENAI)
+        self._url = f"{self._address}/chat/completions"  # whole, or the package would parse it anew for each call
         self._tls = httpx2.create_ssl_context()
         self._idle: list[openai.OpenAI] = []
         # OpenRouter caches Claude's prompts only when asked.
@@ -69,7 +70,7 @@ class ChatCompletions:
     def _post(self, client: openai.OpenAI, body: dict[str, Any]) -> bytes:
         deadline, chunks = time.monotonic() + self._params.timeout, []
         # The typed call would walk the whole conversation at each step, and drop fields that it does not know.
-        response = client.post("/chat/completions", content=json_bytes(body), cast_to=httpx2.Response, stream=True)
+        response = client.post(self._url, content=json_bytes(body), cast_to=httpx2.Response, stream=True)
         with closing(response):
             for chunk in response.iter_bytes():
                 if time.monotonic() > deadline:  # some servers send blanks to keep a connection alive

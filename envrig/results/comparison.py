@@ -8,7 +8,15 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from envrig.method.stats import MIN_TASKS, Score, chance_of_lead, detectable, rate_difference_interval
+from envrig.method.stats import (
+    MIN_TASKS,
+    Estimate,
+    Score,
+    chance_of_lead,
+    detectable,
+    rate_difference_interval,
+    with_further_seeds,
+)
 from envrig.results.report.overview import Lead
 from envrig.results.scores import Scores, scores_grid
 from envrig.results.store.evaluations import build_comparison_store
@@ -51,10 +59,12 @@ class Comparison:
             why = "have a verdict on no task that they share" if shared else "share no task of the same id and data"
             raise EnvrigError(f"{a.name} and {b.name} {why}. Evaluate both on the same tasks.")
         leads = {key: fmean(self._b.wins[key].values()) - fmean(self._a.wins[key].values()) for key in paired}
-        self._estimate = rate_difference_interval(list(_differences(self._a, self._b, leads)))
+        self._estimate = _difference(self._a, self._b, leads)
         self.difference = 100 * self._estimate.value
         self.low, self.high = (None if end is None else 100 * end for end in self._estimate[1:])
         self.tasks, self.could_miss = len(paired), 100 * detectable(self._estimate, tolerated / 100)
+        error_rates = [side.errors / len(side.rollouts) for side in (self._a, self._b)]
+        self.could_miss = min(self.could_miss + 100 * max(error_rates[1] - error_rates[0], 0), 100)
         by_size = sorted(paired, key=lambda key: -abs(leads[key]))
         self.better, self.worse = ([key for key in by_size if side * leads[key] > 1e-9] for side in (1, -1))
         self.notes = list(_notes(a, b, len(shared), len(paired)))
@@ -63,17 +73,24 @@ class Comparison:
         """Whether B is behind beyond noise, and by at least so many points.
 
         Raises:
-            EnvrigError: It is not, but over a tenth of one side's episodes broke, and those may hide a drop.
+            EnvrigError: That does not show, but broken episodes or too few tasks may hide it.
         """
-        if self._sign < 0 and -self.difference >= points - 1e-9:
+        is_behind = self.difference < 0 and -self.difference >= points - 1e-9
+        if is_behind and self._sign < 0:
             return True
+        if is_behind and chance_of_lead(self.tasks, 0) > _ONE_SIDE:
+            raise EnvrigError(f"cannot decide: on {self.tasks} tasks, no drop can be told from noise. Score more.")
         for side in (self._b, self._a):
-            if side.errors > _MAX_ERRORS * len(side.rollouts):
+            if side.errors > _MAX_ERRORS * len(side.rollouts) or (side.errors and self._is_worse_by_errors(points)):
                 raise EnvrigError(
                     f"cannot decide: {side.errors} of the {len(side.rollouts)} episodes of {side.name} broke, which "
                     "may hide a drop. The column episodes.error says why. Mend that, and evaluate it again."
                 )
         return False
+
+    def _is_worse_by_errors(self, points: float) -> bool:
+        """An agent's own crash is an error too, and must not be a way past the gate."""
+        return Comparison(self._a.with_errors_as_losses(), self._b.with_errors_as_losses(), True).is_worse(points)
 
     def to_dict(self) -> dict[str, Any]:
         """The attributes, and under `a` and `b` each side's success, pass^k, errors and cost an episode."""
@@ -118,26 +135,23 @@ class Comparison:
         a, b = self._a.name, self._b.name
         verdict = {1: f"{b} is better than {a}", -1: f"{b} is worse than {a}", 0: f"{b} cannot be told from {a}"}
         interval = "" if self.low is None else f" (95% interval {self.low:+.1f} to {self.high:+.1f})"
-        missed = (
-            f"A drop of under {self.could_miss:.0f} points could have been missed. More tasks or rollouts lower that."
-        )
+        more = "seeds" if max(len(self._a.banks), len(self._b.banks)) > 1 else "tasks or rollouts"
+        missed = f"A drop of under {self.could_miss:.0f} points could have been missed. More {more} lower that."
         if self.low is None:
             missed = f"With fewer than {MIN_TASKS} tasks, a drop of up to 100 points could have been missed."
         figures = f"{self.difference:+.1f} points{interval}, on {self.tasks:,} task{'s' * (self.tasks > 1)}"
         return [f"{verdict[self._sign]}: {figures}.", missed, *self.notes]
 
 
-def _differences(a: Scores, b: Scores, leads: dict[str, float]) -> Iterator[Score]:
+def _difference(a: Scores, b: Scores, leads: dict[str, float]) -> Estimate:
     """Seeds are a source of noise only for a side that has trained a bank in each. Otherwise they are rollouts."""
-    seeds_of_a, seeds_of_b = (len({each.seed for each in side.graded}) * side.is_trained for side in (a, b))
-    own, other, sign = (b, a, 1) if seeds_of_b >= seeds_of_a else (a, b, -1)
-    for task_id, lead in leads.items():
-        ours, theirs = own.wins[task_id], other.wins[task_id]
-        if max(seeds_of_a, seeds_of_b) < 2:
-            yield Score(0, task_id, lead)
-            continue
-        are_paired, usual = other.is_trained and ours.keys() == theirs.keys(), fmean(theirs.values())
-        yield from (Score(n, task_id, sign * (won - (theirs[n] if are_paired else usual))) for n, won in ours.items())
+    if len(a.banks) > 1 and a.banks == b.banks and not (a.errors or b.errors):
+        pairs = ((seed, key, won - a.wins[key].get(seed, won)) for key in leads for seed, won in b.wins[key].items())
+        return rate_difference_interval(list(map(Score._make, pairs)))
+    estimate = rate_difference_interval([Score(0, key, lead) for key, lead in leads.items()])
+    for side in (a, b):
+        estimate = with_further_seeds(estimate, side.scores) if side.is_trained else estimate
+    return estimate
 
 
 def _notes(a: Scores, b: Scores, shared: int, paired: int) -> Iterator[str]:
@@ -148,6 +162,8 @@ def _notes(a: Scores, b: Scores, shared: int, paired: int) -> Iterator[str]:
         )
     if paired < shared:
         yield f"{shared - paired} tasks are left out, since all of one side's episodes on them broke."
+    for side in (side for side in (a, b) if len(side.banks) == 1):
+        yield f"{side.name} has one seed, so this speaks of its very bank, and not of the method."
     if a.verifier != b.verifier:
         yield "Their verifiers differ, so the difference may be the environment's."
     if len({str((side.params or {}).get("env", {}).get("max_steps")) for side in (a, b)}) > 1:

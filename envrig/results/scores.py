@@ -3,7 +3,7 @@
 import json
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from statistics import fmean
@@ -85,9 +85,21 @@ class Scores:
         return len(self.rollouts) - len(self.graded)
 
     @property
+    def banks(self) -> set[int]:
+        """The seeds that have each trained one."""
+        return {each.seed for each in self.graded} if self.is_trained else set()
+
+    @property
+    def scores(self) -> list[Score]:
+        return [Score(each.seed, each.task_id, each.outcome == "success") for each in self.graded]
+
+    @property
     def success(self) -> Estimate | None:
-        scores = [Score(each.seed, each.task_id, each.outcome == "success") for each in self.graded]
-        return rate_interval(scores, self.is_trained) if scores else None
+        return rate_interval(self.scores, self.is_trained) if self.graded else None
+
+    def with_errors_as_losses(self) -> Self:
+        lost = (each._replace(outcome="failure") if each.outcome == "error" else each for each in self.rollouts)
+        return replace(self, rollouts=list(lost))
 
     @property
     def pass_k(self) -> dict[int, float]:

@@ -34,18 +34,23 @@ class Bank:
         folder = Path(folder).expanduser().resolve()  # once, since a promotion may move the link meanwhile
         return cls(read_bank(folder), read_settings(folder))
 
-    def prompt(self, text: str | Sequence[str] = "") -> str:
-        """The skills as one block for a prompt. `text` is the task, or a list of all that the user has said so far."""
-        return skills_prompt(self.skills_for(text), self._settings.max_characters)
+    def prompt(self, text: str | Sequence[str] = "", goal: str | None = None) -> str:
+        """The skills as one block for a prompt.
 
-    def skills_for(self, text: str | Sequence[str] = "") -> list[Skill]:
+        Args:
+            text: The task, or a list of all that the user has said so far.
+            goal: The task, where `text` is a conversation. By default that of all tasks, or else the first text.
+        """
+        return skills_prompt(self.skills_for(text, goal), self._settings.max_characters)
+
+    def skills_for(self, text: str | Sequence[str] = "", goal: str | None = None) -> list[Skill]:
         """The skills that `prompt` is made of."""
         said, settings = [text] if isinstance(text, str) else list(text), self._settings
         if not all(isinstance(each, str) for each in said):
             raise EnvrigError("a Bank takes the task as text, or a list of the texts of the user's messages.")
         if self._is_whole:
             return list(self.skills.values())
-        first, further = self._for_goal(settings.goal or "".join(said[:1]), settings.has_user)
+        first, further = self._for_goal(goal or settings.goal or "".join(said[:1]), settings.has_user)
         recall = further.recall(first, []) if further else lambda so_far: []
         return [
             *first.values(),

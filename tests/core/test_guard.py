@@ -201,7 +201,8 @@ def read_first(**more):
     [
         ({}, {"order_id": "A"}, {"order_id": "A", "why": "late"}, {"order_id": "B"}),
         ({}, {"order": "A", "why": "to see"}, {"order": "A", "why": "late"}, {"order": "B"}),
-        ({}, {"number": 7}, {"number": "7"}, {"number": 8}),
+        ({}, {"number": 7, "amount": 50}, {"number": "7", "amount": 20}, {"number": 8}),
+        ({}, {"amount": 5, "order_id": "#W 1"}, {"amount": 2, "order_id": "#W 1"}, {"order_id": "#W 2"}),
         ({"same": ["name"]}, {"name": "A b"}, {"name": "A b"}, {}),
         ({"same": {"order": "id"}}, {"id": "A"}, {"order": "A"}, {"order": "B", "id": "A"}),
     ],

@@ -57,10 +57,28 @@ def test_the_figures_of_a_comparison():
     assert "unknown" in repr(found) and "$" not in repr(found)
 
 
-@pytest.mark.parametrize(("tasks", "fails"), [(5, False), (6, True)])
-def test_few_tasks_have_no_interval_and_a_sign_test_decides(tasks, fails):
-    found = Comparison(scores("a", [[True]] * tasks), scores("b", [[False]] * tasks))
-    assert (found.low, found.is_worse(), found.could_miss) == (None, fails, 100)
+def test_few_tasks_have_no_interval_and_a_sign_test_decides_if_it_can():
+    six, five = (Comparison(scores("a", [[True]] * tasks), scores("b", [[False]] * tasks)) for tasks in (6, 5))
+    assert (six.low, six.is_worse(), six.could_miss) == (None, True, 100)
+    with pytest.raises(EnvrigError, match="cannot decide: on 5 tasks"):
+        five.is_worse()
+
+
+def test_an_agent_does_not_pass_by_crashing():
+    a, b = scores("a", [[True]] * 100), scores("b", [[None]] * 9 + [[True]] * 91)
+    assert Comparison(a, b).could_miss > 9 and not Comparison(b, b).is_worse()
+    with pytest.raises(EnvrigError, match="cannot decide: 9 of the 100"):
+        Comparison(a, b).is_worse(2)
+
+
+def test_runs_of_one_method_are_seldom_told_apart_whatever_their_seeds():
+    rng = np.random.default_rng(0)
+
+    def run(seeds):
+        return scores("run", (rng.random((30, seeds)) < rng.choice([0.3, 0.7], seeds)).tolist(), is_trained=True)
+
+    assert np.mean([Comparison(run(2), run(8)).is_worse() for _ in range(200)]) <= 0.05
+    assert "its very bank" in repr(Comparison(run(1), run(8)))
 
 
 def test_errors_are_no_losses_and_many_of_them_let_nothing_pass():
@@ -124,6 +142,18 @@ def test_two_agents_are_evaluated_and_compared_with_no_folder(tmp_path, monkeypa
 def test_a_bad_argument_is_named(env, more, message):
     with pytest.raises(EnvrigError, match=message):
         envrig.evaluate(idle, env, **more)
+
+
+def test_other_options_are_another_verifier():
+    class Strict(Counting):
+        def __init__(self, answers):
+            super().__init__()
+            self._answers = answers
+
+    one, same, other = (envrig.evaluate(idle, Strict(answers), tasks=1) for answers in ([1], [1], [2]))
+    assert envrig.compare(one, same).difference == 0
+    with pytest.raises(EnvrigError, match="different verifiers"):
+        envrig.compare(one, other)
 
 
 def test_a_model_is_an_agent_and_its_price_gives_dollars():

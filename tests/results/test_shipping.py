@@ -75,6 +75,7 @@ CONTRACTS = {
     "fault in code": ("drill", Contract(code=FAILS_FIRST)),
     "limit": ("harder", Contract(use="limit_steps", args={"steps": 9})),
     "rule against wins": ("harder", Contract(use="block", args={"pattern": "^look"})),
+    "rule for one task": ("easier", Contract(use="block", args={"pattern": "^pay"})),
     "needs state": ("easier", Contract(code="def filter_action(action, state, memory): return state['next']")),
 }
 
@@ -95,11 +96,11 @@ def test_only_what_is_fit_for_real_calls_is_exported_as_a_guard(tmp_path):
             layers = json.dumps([contract.model_dump(exclude_none=True)])
             about = {"wrapper_id": name, "weakness": name, "expected": "", "direction": direction, "layers": layers}
             insert(store, "wrappers", about | {"task_id": "t", "arm": "reshaped", "status": "accepted"})
-    assert write_guards(store_path, tmp_path / "guards", {}) == (2, 5)
+    assert write_guards(store_path, tmp_path / "guards", {}) == (2, 6)
     files = sorted((tmp_path / "guards").iterdir())
     assert [Wrapper.load(file).weakness for file in files] == ["rule", "sound code"]
     assert all(Guard(file).call("pay", {}, lambda name, args: "Paid.") != "Paid." for file in files)
-    assert write_guards(store_path, tmp_path / "guards", {"rule": "rejected"}) == (1, 5)
+    assert write_guards(store_path, tmp_path / "guards", {"rule": "rejected"}) == (1, 6)
     write_wrappers(store_path, tmp_path / "wrappers", {})
     for name in ("fault", "fault in code", "limit", "rule against wins"):
         with pytest.raises(EnvrigError, match="only makes a task harder"):

@@ -29,27 +29,25 @@ def write_guards(store: Path, folder: Path, decisions: Mapping[str, str]) -> tup
     def episodes() -> list[Episode]:
         return list(stored_episodes(store, _SAMPLE))
 
-    guards: dict[str, Wrapper] = {}
-    seen = set[str]()
+    guards: dict[str, Wrapper] = {}  # by their code
+    seen, fits = set[str](), cache(lambda source: _only_meets_losses(source, episodes()))
     for key, wrapper in stored_wrappers(store, ["accepted", "imported", "untried"], decisions).items():
-        row = rows[key]
-        if row.get("origin") == "search" or (row["status"] == "untried" and key not in proposed):
+        if rows[key].get("origin") == "search" or (rows[key]["status"] == "untried" and key not in proposed):
             continue  # the search's Contracts know one task's dead ends, and nothing else
-        for contract in (each for each in wrapper.layers if isinstance(each, Contract) and each.source not in seen):
-            seen.add(contract.source)
-            guard = Wrapper(weakness=wrapper.weakness, expected=wrapper.expected, layers=[contract])
-            if only_hinders(contract, wrapper.model_copy(update={"harder": False})):
-                continue
-            is_meant_to_help = contract.is_rule and (key in proposed or row["direction"] in ("easier", "drill"))
-            if is_meant_to_help or _only_meets_losses(guard, episodes()):
-                guards[file_name(guard)] = guard
-    files = {folder / name: each.model_dump_json(indent=2, exclude_none=True) + "\n" for name, each in guards.items()}
+        for contract in (each for each in wrapper.layers if isinstance(each, Contract)):
+            seen.add(source := contract.source)
+            hinders = only_hinders(contract, wrapper.model_copy(update={"harder": False}))
+            if source not in guards and not hinders and (key in proposed or fits(source)):
+                guards[source] = Wrapper(weakness=wrapper.weakness, expected=wrapper.expected, layers=[contract])
+    files = {
+        folder / file_name(each): each.model_dump_json(indent=2, exclude_none=True) + "\n" for each in guards.values()
+    }
     write_folder(folder, files, source=("guards", str(store.resolve())))
     return len(guards), len(seen) - len(guards)
 
 
-def _only_meets_losses(guard: Wrapper, episodes: list[Episode]) -> bool:
-    """Code may do anything. What hinders shows in the wins, and what needs the environment's state breaks."""
-    found = replay_guard(guard, episodes)
+def _only_meets_losses(source: str, episodes: list[Episode]) -> bool:
+    """What hinders, or suits one task alone, shows in the wins. What needs the environment's state breaks."""
+    found = replay_guard(Wrapper(layers=[Contract(code=source)]), episodes)
     never_broke = found.losses + found.wins == len(episodes)
     return never_broke and found.wins > 0 and found.losses_caught > 0 and not found.wins_disturbed

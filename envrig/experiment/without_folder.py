@@ -1,6 +1,7 @@
 """`envrig.evaluate` and `envrig.compare`, which need no folder, git or DVC."""
 
 import inspect
+import re
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -8,7 +9,6 @@ from contextlib import ExitStack, suppress
 from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
 
 from envrig.agents.llm import LlmAgent
 from envrig.core import Environment, WrappedEnvironment, play
@@ -145,12 +145,27 @@ def _tasks_of(env: Environment, tasks: int | Sequence[str], split: str | None) -
 
 
 def _verifier_of(env: Environment) -> str:
-    """From its classes alone, so that an agent in the same script or notebook can change."""
+    """Not from its whole module, so that an agent in the same script or notebook can change."""
     classes = type(env).__mro__[: type(env).__mro__.index(Environment)]
-    sources = []
-    for member in (member for kind in classes for member in vars(kind).values()):
-        with suppress(OSError, TypeError):  # it is no function, or was typed at a prompt
-            sources.append(inspect.getsource(getattr(member, "fget", member)))
-    options: dict[str, Any] = {key: vars(env).get(key) for key in inspect.signature(type(env)).parameters}
-    plain = {key: str(value) for key, value in options.items() if isinstance(value, str | int | float | Path)}
-    return f"{type(env).__name__} {digest(sources, plain)}"
+    members = (getattr(member, "fget", member) for kind in classes for member in vars(kind).values())
+    functions, parts = list(filter(inspect.isfunction, members)), list[object]()
+    for function in functions:  # which grows by the helpers that they name
+        with suppress(OSError):  # it was typed at a prompt
+            parts.append(source := inspect.getsource(function))
+            for name in sorted(function.__globals__.keys() & re.findall(r"\w+", source)):
+                value = function.__globals__[name]
+                if inspect.isfunction(value) and value.__globals__ is function.__globals__ and value not in functions:
+                    functions.append(value)
+                parts += [_plain(value)] * name.isupper()
+    options = [vars(env).get(key, vars(env).get(f"_{key}")) for key in inspect.signature(type(env)).parameters]
+    return f"{type(env).__name__} {digest(parts, list(map(_plain, options)))}"
+
+
+def _plain(value: object) -> object:
+    """A set has no order that another process would repeat, and other objects no text."""
+    if isinstance(value, dict):
+        return sorted(map(str, map(_plain, value.items())))
+    if isinstance(value, list | tuple | set | frozenset):
+        items = list(map(_plain, value))
+        return items if isinstance(value, Sequence) else sorted(items, key=str)
+    return str(value) if isinstance(value, str | int | float | Path) else None
