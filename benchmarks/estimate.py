@@ -37,7 +37,7 @@ def main() -> None:
             roles = {"agent.kind": kind, "designer.kind": "llm", "miner.kind": "llm", "baseline.rollouts": 2}
             llm = {"llm.model": "scripted", "llm.base_url": server.url, "llm.price": {"input": 2, "output": 10}}
             ranges = []
-            for seed in range(pilots, 0, -1):
+            for seed in range(11, 11 + pilots):
                 experiment.run(roles | llm | SMALL | {"seeds": [seed]})
                 ranges.append(experiment.estimate(LARGE).stages.filter(stage="total")["usd"].to_list())
             true = experiment.run(LARGE).sql("SELECT sum(cost) FROM llm_calls").item()

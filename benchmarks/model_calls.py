@@ -20,6 +20,8 @@ from envrig.params.file import set_params
 
 IN_FLIGHT, LATENCY, STEPS = 64, 0.5, 25
 SETTINGS = [
+    "seeds=[0]",
+    "designer.objective=signal",
     "agent.kind=llm",
     "designer.kind=llm",
     "llm.model=scripted",

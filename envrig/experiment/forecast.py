@@ -112,7 +112,7 @@ def _figures(cost: Cost, at_once: int) -> tuple[float, ...]:
 
 
 def _shown(value: float | None) -> str:
-    return "unknown" if value is None else dollars(value).removeprefix("$") if value else "-"
+    return "unknown" if value is None else "-" if not value else "<0.01" if value < 0.01 else f"{value:,.2f}"
 
 
 def _basis(setup: Setup, pilot: Pilot | None) -> Iterator[str]:

@@ -20,6 +20,7 @@ from envrig.utils.masking import masked_settings
 from envrig.utils.sizes import CHARACTERS_PER_TOKEN, tokens_in
 
 _OTHER_CODE = 2  # the factor by which an edit is taken to change an episode's cost
+_UNSEEN_SKILLS = 3  # times Chao's estimate, which is a lower bound
 _ERRORS = 2  # standard errors, on either side
 _CHARACTERS_PER_REAL_TOKEN = 4
 _EPISODES = """SELECT episode_id, stage, seed, arm, task_id, steps, seconds, tokens,
@@ -28,7 +29,7 @@ FROM episodes WHERE round = 1 AND outcome <> 'error'"""
 _CALLS = """SELECT episode_id, stage, arms, role, model, count(*) AS calls, sum(seconds) AS seconds,
     avg(prompt_tokens) AS prompt, avg(cached_tokens) AS cached, avg(completion_tokens) AS completion
 FROM llm_calls WHERE round = 1 AND role <> 'check' GROUP BY ALL"""
-_SKILLS = f"SELECT seed, title, when_to_use, content, kind FROM skills WHERE round = 1 AND arm = '{RESHAPED}'"
+_SKILLS = f"SELECT seed, title, when_to_use, content, kind, support FROM skills WHERE round = 1 AND arm = '{RESHAPED}'"
 
 
 @dataclass(frozen=True)
@@ -146,12 +147,19 @@ class Pilot:
             each_one = tokens_in(as_prompt(skills)) / len(skills)
             most = max(most, each_one * params.retrieval.top_k * len({skill.kind for skill in skills}))
             given = min(each_one * len(skills) / seeds, most)
-            most = min(most, each_one * min(len(skills) * training / self.training, params.miner.max_skills))
+            most = min(most, each_one * min(len(skills) / seeds + self._new_skills(training), params.miner.max_skills))
         played = {each["episode_id"] for each in episodes}
         calls = sum(each["calls"] for each in self.calls if each["episode_id"] in played) / len(played)
         further = max(most - given, 0) * CHARACTERS_PER_TOKEN / _CHARACTERS_PER_REAL_TOKEN
         call = {"role": "agent", "calls": calls, "seconds": 0, "prompt": further, "cached": 0, "completion": 0}
         return self._sum([call])
+
+    def _new_skills(self, training: int) -> float:
+        """The most that further tasks add. Skills that two tasks gave show that there are only so many (Chao, 1984)."""
+        seeds = len({each["seed"] for each in self.skills})
+        once, twice = (sum(each["support"] == count for each in self.skills) / seeds for count in (1, 2))
+        at_this_rate = (once + 1) * max(training * seeds / self.training - 1, 0)
+        return min(at_this_rate, _UNSEEN_SKILLS * (once + 1) ** 2 / (2 * twice)) if twice else at_this_rate
 
     def _calls_of(self, role: str) -> Iterator[Row]:
         return (each for each in self.calls if each["role"] == role)

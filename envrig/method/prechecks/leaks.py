@@ -110,6 +110,7 @@ def _is_led(episode: Episode) -> bool:
     return episode.won and hid_some and all(len(step.observation.actions or ()) == 1 for step in before)
 
 
+@lru_cache(maxsize=2048)  # the same commands are listed at every step
 def _plain(text: str) -> str:
     """Lower-case words between blanks, so that a match needs whole words, and case or punctuation cannot hide it."""
     return "".join(f" {word} " for word in re.findall(r"[^\W_]+", text.lower()))
