@@ -15,7 +15,7 @@ from pathlib import Path
 import psutil
 
 ENVRIG = str(Path(sys.executable).parent / "envrig")
-TENFOLD = ["-Senv.bridge=tenfold:Tenfold", "-Senv.train_tasks=200", "-Senv.dev_tasks=1000", "-Senv.eval_tasks=2000"]
+TENFOLD = ["-Senv.bridge=tenfold:Tenfold", "-Senv.train_tasks=160", "-Senv.dev_tasks=1000", "-Senv.eval_tasks=300"]
 
 
 def resident_bytes(root: psutil.Process) -> int:

@@ -45,7 +45,14 @@ def main() -> None:
         for goal in (4, 5):
             start = envrig.Stage(actions=[envrig.Action.do("forward")] * (goal - 1))
             envrig.Wrapper(task_id=str(goal), layers=[start]).save(folder / f"{goal}.json")
-        sizes = ["--steps=3", "--batch=1", "--group=6", "-Senv.bridge=corridor:Corridor", "-Senv.max_steps=2"]
+        sizes = [
+            "-Sseeds=[0]",
+            "--steps=3",
+            "--batch=1",
+            "--group=6",
+            "-Senv.bridge=corridor:Corridor",
+            "-Senv.max_steps=2",
+        ]
         subprocess.run([*command, "train", "4.json", "5.json", f"--model={MODEL}", *sizes], cwd=folder, check=True)
         steps = pl.read_csv(folder / "training" / "steps.csv")
         before = AutoModelForCausalLM.from_pretrained(MODEL).float().state_dict()

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 
 from envrig.core import Action, Episode, Observation, Step, Tool
 from envrig.method.particulars import literals_in_feedback
