@@ -87,13 +87,11 @@ app.command()(compare)
 @app.command()
 def status(as_json: AsJson = False) -> None:
     """Say how far the present or the last run has come, and what it has spent."""
-    from envrig.experiment.status import read_status
+    from envrig.experiment.status import read_statuses
 
     layout.require_experiment()
-    found = read_status()
-    print(found.model_dump_json(indent=2) if as_json else found.described())
-    if found.state == "finished" and layout.PLAYED.exists():
-        logger.info("A run before that has not finished. `envrig sql` and `envrig report` show what it has.")
+    found = read_statuses()
+    print(found[0].model_dump_json(indent=2) if as_json else "\n".join(each.described() for each in found))
 
 
 @app.command()

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from envrig.results.scores import Scores
 
 logger = logging.getLogger(__name__)
-_WORSE, _UNDECIDED = 1, 2
+_EXIT_CODES: dict[str | None, int] = {"failed": 1, "undecided": 2}
 _PAGE = layout.DATA / "comparison.html"
 
 
@@ -54,15 +54,24 @@ def compare(
         with tempfile.TemporaryDirectory() as scratch:
             sides = [_scores(each, Path(scratch)) for each in (a, b)]
             found = Comparison(sides[0], sides[1], any_verifier, fail_if_worse or 0)
-            print(json.dumps(masked(found.to_dict()), indent=2) if as_json else found, flush=True)
+            gate = None if fail_if_worse is None else _gate(found, fail_if_worse)
+            print(json.dumps(masked(found.to_dict() | {"gate": gate}), indent=2) if as_json else found, flush=True)
             _write_page(found, output)
-        is_worse = fail_if_worse is not None and found.is_worse(fail_if_worse)
     except Exception as error:  # or Python's exit code would read as a drop
         logger.error("%s", error, exc_info=not isinstance(error, EnvrigError | OSError))
-        raise typer.Exit(_UNDECIDED) from error
-    if is_worse:
-        logger.error("%s is worse than %s, by %.1f points.", b, a, -found.difference)
-        raise typer.Exit(_WORSE)
+        raise typer.Exit(_EXIT_CODES["undecided"]) from error
+    raise typer.Exit(_EXIT_CODES.get(gate, 0))
+
+
+def _gate(found: "Comparison", points: float) -> str:
+    try:
+        if not found.is_worse(points):
+            return "passed"
+    except EnvrigError as error:
+        logger.error("%s", error)
+        return "undecided"
+    logger.error("the gate fails, on a drop of %.1f points.", -found.difference)
+    return "failed"
 
 
 def _write_page(found: "Comparison", output: Path | None) -> None:

@@ -3,11 +3,13 @@
 import ast
 import functools
 import inspect
+import re
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from os import PathLike
+from pathlib import Path
 from typing import Any, Literal, Self, TypeVar, cast
 
 from pydantic import BaseModel
@@ -51,7 +53,7 @@ class Guard:
     was killed raises SandboxError. After either, no call gets through until `reset`.
 
     Args:
-        wrapper: A wrapper, or its file.
+        wrapper: A wrapper, its file, or a folder of such files, which then all apply.
         state: Gives the plain data that the Contracts get as `state`.
         memory: What `save` returned, to go on with that conversation.
         allow_harder: Take a Contract that only makes a task harder, such as `fail_once`, to test an agent with.
@@ -67,16 +69,9 @@ class Guard:
     ) -> None:
         if not isinstance(wrapper, Wrapper | str | PathLike):
             raise EnvrigError("a Guard takes a Wrapper or its file, as in Guard(Wrapper(layers=[contract])).")
-        wrapper = wrapper if isinstance(wrapper, Wrapper) else Wrapper.load(wrapper)
-        self._contracts = {f"contract:{at}": it for at, it in enumerate(wrapper.layers) if isinstance(it, Contract)}
+        self._contracts = dict(_contracts_in(wrapper, allow_harder))
         if not self._contracts:
             raise EnvrigError("the wrapper has no Contract, so there is nothing to guard with.")
-        for name, contract in self._contracts.items():
-            if only_hinders(contract, wrapper) and not allow_harder:
-                raise EnvrigError(
-                    f"{name} ({contract.use or 'code'}) only makes a task harder, and would hinder real calls. Take "
-                    "your guards from `envrig export guards`, or pass allow_harder=True to test an agent with it."
-                )
         self._state = state
         self._tools: dict[str, Callable[..., Any]] = {}
         self._lock = threading.RLock()
@@ -149,7 +144,8 @@ class Guard:
 
     @property
     def _version(self) -> str:
-        return digest([each.source for each in self._contracts.values()])
+        """A reworded message must not cost every open conversation its memory."""
+        return digest([re.sub(r"(?m)^MESSAGE = .*", "", each.source) for each in self._contracts.values()])
 
     def _parsed(self, memory: str | bytes) -> list[Any]:
         try:
@@ -222,6 +218,23 @@ class Guard:
             except (LayerError, SandboxError) as error:
                 self._error = error
                 raise
+
+
+def _contracts_in(given: Wrapper | str | PathLike[str], allow_harder: bool) -> Iterator[tuple[str, Contract]]:
+    if isinstance(given, Wrapper) or not Path(given).is_dir():
+        wrappers = {"": given if isinstance(given, Wrapper) else Wrapper.load(given)}
+    else:
+        wrappers = {f"{file.name}, ": Wrapper.load(file) for file in sorted(Path(given).glob("[!.]*.json"))}
+    for place, wrapper in wrappers.items():
+        for at, layer in enumerate(wrapper.layers):
+            if not isinstance(layer, Contract):
+                continue
+            if only_hinders(layer, wrapper) and not allow_harder:
+                raise EnvrigError(
+                    f"{place}contract:{at} ({layer.use or 'code'}) only makes a task harder, and would hinder real "
+                    "calls. Take your guards from `envrig export guards`, or pass allow_harder=True to test an agent."
+                )
+            yield f"{place}contract:{at}", layer
 
 
 def only_hinders(contract: Contract, wrapper: Wrapper) -> bool:

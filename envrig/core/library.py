@@ -42,17 +42,24 @@ class _RequireBefore(_Ready):
     same: list[str] | dict[str, str] | None = None
     message: str = "Something else has to be done first."
     CODE = r"""
-def ids_among(shared, first):
-    named = [n for n in shared if re.search(r"(^|_)(id|ID)$|[a-z]I[dD]$", n) or n in first["name"].split("_")]
-    return named or [n for n in shared if re.search(r"^\S*\d\S*$", first["args"][n])][:1]
+def stem(name):
+    return re.sub(r"(_id|_ID|Id)$", "", name)
+
+def ids_of(first, wanted):
+    shared = {name: own for own in first["args"] for name in wanted if stem(name) == stem(own)}
+    shared.update({name: name for name in shared if name in first["args"]})
+    words = first["name"].split("_") + ["id", "ID"]
+    named = [n for n in shared if n != stem(n) or shared[n] != stem(n) or n in words]
+    worded = [n for n in shared if re.search(r"^\S*\d\S*$", first["args"][shared[n]])]
+    return {name: shared[name] for name in named or worded[:1]}
 
 def covers(first, then):
-    done, wanted = first["args"], then["args"]
+    wanted = {name: str(then["args"][name])[:1000] for name in then["args"] if then["args"][name] is not None}
     if SAME is None:
-        shared = [n for n in done if wanted.get(n) is not None and first["name"] != then["name"]]
-        return all([done[n] == str(wanted[n]) for n in ids_among(shared, first)])
-    names = SAME if isinstance(SAME, dict) else {name: name for name in SAME}
-    return all([n in wanted and done.get(names[n]) == str(wanted[n]) for n in names])
+        names = {} if first["name"] == then["name"] else ids_of(first, wanted)
+    else:
+        names = SAME if isinstance(SAME, dict) else {name: name for name in SAME}
+    return all([name in wanted and first["args"].get(names[name]) == wanted[name] for name in names])
 
 def filter_action(action, state, memory):
     if re.search(THEN, command_of(action)) and not any([covers(first, action) for first in memory.get("done", [])]):

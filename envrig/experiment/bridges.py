@@ -69,4 +69,4 @@ def bridge_version(env: EnvParams) -> str:
     # An option such as module:name brings in code of the user's too.
     named = (match[1] for value in env.options.values() if (match := re.fullmatch(r"(\w+)[\w.]*:[^/]+", str(value))))
     more = [source_digest(module) for module in named if module not in sys.stdlib_module_names and find_spec(module)]
-    return digest(code_version(bridge_class(env.bridge), named_in), env.options, more)
+    return digest(env.bridge, code_version(bridge_class(env.bridge), named_in), env.options, more)

@@ -22,7 +22,7 @@ from envrig.experiment.presets import preset_named
 from envrig.experiment.run import estimate_run, run_experiment
 from envrig.experiment.runs import named_stores, saved_runs
 from envrig.experiment.setup import Setup
-from envrig.experiment.status import Status, read_status
+from envrig.experiment.status import Status, read_statuses
 from envrig.experiment.unfinished import current_store
 from envrig.method.gate.audit import Effect
 from envrig.method.gate.promotions import Decision
@@ -83,7 +83,7 @@ class Experiment:
 
     def status(self) -> Status:
         """How far the present or the last run has come, as `envrig status` says."""
-        return self._call(read_status)
+        return self._call(read_statuses)[0]
 
     def sql(self, query: str) -> pl.DataFrame:
         """Query the present store, with what was imported or audited since the last run, as `envrig sql` does."""

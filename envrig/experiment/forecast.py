@@ -54,9 +54,10 @@ def forecast(setup: Setup) -> Forecast:
     params, tasks = setup.params, setup.select_tasks()
     with setup.make_env() as env:
         low, high = map(Estimator(setup, env, tasks).units, (LOW, HIGH))
-    if not (pilot := Pilot.read(setup, layout.STORE)):
-        with current_store(with_imports=False) as store:
-            pilot = Pilot.read(setup, store)
+    finished = latest = Pilot.read(setup, layout.STORE)
+    with current_store(with_imports=False) as store:
+        latest = latest if store == layout.STORE else Pilot.read(setup, store)
+    pilot, paid = finished or latest, latest.paid if latest and latest.is_this_run else Spent()
     training = min(params.env.train_tasks, sum(row.role == "training" for row in tasks))
     splits = Counter(row.split for row in scored_tasks(tasks, params.env)).values()
 
@@ -89,7 +90,10 @@ def forecast(setup: Setup) -> Forecast:
         for stage, pair in ends(training, max(splits)).items()
     ]
     columns = {"stage": str, "end": str} | dict.fromkeys(("rollouts", "tokens", "usd", "hours"), float)
-    notes = [*_basis(setup, pilot), *_on_budget(setup, lambda *sizes: ends(*sizes)["total"], training, max(splits))]
+    notes = [
+        *_basis(setup, pilot),
+        *_on_budget(setup, lambda *sizes: ends(*sizes)["total"], training, max(splits), paid),
+    ]
     return Forecast(pl.DataFrame(rows, columns, orient="row").fill_nan(None), notes)
 
 
@@ -141,15 +145,20 @@ def _basis(setup: Setup, pilot: Pilot | None) -> Iterator[str]:
 
 
 def _on_budget(
-    setup: Setup, total: Callable[[int, int], tuple[Cost, Cost]], training: int, scored: int
+    setup: Setup, total: Callable[[int, int], tuple[Cost, Cost]], training: int, scored: int, paid: Spent
 ) -> Iterator[str]:
     budget, spent = setup.budget, _spent_so_far()
     if spent.tokens:
         price = f", for {dollars(spent.usd)}" if spent.usd else ""
         yield f"This folder has paid for {spent.tokens:,.0f} tokens so far{price}, which the budget counts."
 
+    if paid.tokens:
+        price = "" if math.isnan(paid.usd) else f" ({dollars(paid.usd)})"
+        yield f"{paid.tokens:,.0f} tokens of this are paid for already{price}, and will not be again."
+
     def fits(side: int, train_tasks: int, eval_tasks: int) -> bool:
-        return not budget.overrun(spent + total(train_tasks, eval_tasks)[side].spent)
+        reused = paid * -((train_tasks, eval_tasks) == (training, scored))
+        return not budget.overrun(spent + total(train_tasks, eval_tasks)[side].spent + reused)
 
     if not budget.is_set:
         return

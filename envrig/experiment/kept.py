@@ -13,6 +13,7 @@ from envrig.experiment.runs import fetch_store
 from envrig.results.scores import Scores, scores_grid
 from envrig.results.store.query import query_frame
 from envrig.results.tables import as_text
+from envrig.utils.errors import EnvrigError
 from envrig.utils.outputs import write_output
 from envrig.utils.texts import printable
 
@@ -84,6 +85,8 @@ class Evaluation:
         """Query its store, which has the tables of a run's."""
         return query_frame(self._store, query)
 
-    def save(self, path: AnyPath) -> None:
+    def save(self, path: AnyPath, overwrite: bool = False) -> None:
         """Write its store, for a later `compare`, `envrig sql --store` or `envrig report --store`."""
+        if Path(path).exists() and not overwrite:
+            raise EnvrigError(f"{path} exists, and may be a baseline. Name another file, or pass overwrite=True.")
         write_output(Path(path), self._store.read_bytes())

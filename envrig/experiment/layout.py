@@ -34,7 +34,7 @@ NAMED_RUNS = Path("named-runs")  # outside data/, since git has to see DVC's fil
 REPORT = DATA / "report.html"
 METRICS = DATA / "metrics"
 PLOTS = DATA / "plots"
-STATUS = Path(".envrig") / "status.json"
+RUN_STATUS, COMMAND_STATUS = (Path(".envrig") / f"{name}-status.json" for name in ("run", "command"))
 PLAYED = Path(".envrig") / "played.jsonl"  # only while a run has not finished
 
 PLAYING_STAGES = ("baseline", "validate", "control", "mine", "evaluate")

@@ -63,6 +63,18 @@ class Pilot:
     def training(self) -> int:
         return len(self._trained_on)
 
+    @property
+    def is_this_run(self) -> bool:
+        """Whether the journal has its work for the run that is being estimated."""
+        now, keys = self.setup.params, ("env", "seeds", "rounds", "baseline", "retrieval", "review")
+        same = masked_settings(now.model_dump(mode="json", include=set(keys))) == {k: self.params.get(k) for k in keys}
+        roles = all(self._had_model_of(role) or not any(self._calls_of(role)) for role in ("designer", "miner"))
+        return same and roles and self._has_same_search and not self.has_other_code
+
+    @property
+    def paid(self) -> Spent:
+        return self._sum(self.calls).spent
+
     def units(self, low: Units, high: Units, training: int) -> tuple[Units, list[tuple[Units, Units]]]:
         """The likeliest, and both ends for each source of error. `low` and `high` stand for what was not measured."""
         costs = self._episode_costs()

@@ -16,6 +16,7 @@ from envrig.results.store.query import query_store
 from envrig.results.tables import dollars
 from envrig.utils.parquet import scan
 from envrig.utils.textfiles import write_whole
+from envrig.utils.texts import printable
 
 _TOTALS = """SELECT count(*), count(*) FILTER (outcome = 'success'), count(*) FILTER (outcome = 'error'), calls.*
 FROM episodes, (
@@ -29,6 +30,7 @@ class Status(BaseModel):
     Attributes:
         stage: The present one, or the last. For a command such as `eval`, its name. None before any.
         usd: None unless every call has a price.
+        reason: Why it stopped, where that is known.
         seconds_left: To the end, at the pace so far. None where that is not known.
     """
 
@@ -41,6 +43,7 @@ class Status(BaseModel):
     tokens: int = 0
     usd: float | None = None
     seconds_left: float | None = None
+    reason: str | None = None
 
     def plus(self, other: "Status") -> "Status":
         sums: dict[str, float | None] = {
@@ -56,7 +59,7 @@ class Status(BaseModel):
             self.tokens
         )
         if self.seconds_left:
-            parts.append(f"about {_duration(self.seconds_left)} left")
+            parts.append(f"about {_duration(self.seconds_left)} to the end")
         return ", ".join(parts)
 
     def described(self) -> str:
@@ -64,9 +67,8 @@ class Status(BaseModel):
             return "Nothing has been played here yet."
         place = f"{self.stage}{f', round {self.round}' * (self.round > 1)}"
         figures = ", ".join(filter(None, (f"{self.episodes:,} episodes", self.figures())))
-        return (
-            f"{self.state.capitalize()}, at {place}: {figures}.{' Run it again to resume.' * (self.state == 'stopped')}"
-        )
+        why = f"\nWhy: {self.reason}" if self.reason else " Run it again to resume." * (self.state == "stopped")
+        return printable(f"{self.state.capitalize()}, at {place}: {figures}.{why}")
 
 
 class StatusFile(BaseModel):
@@ -83,14 +85,14 @@ class StatusFile(BaseModel):
     seconds_per_rollout: float | None = None
 
     @classmethod
-    def read(cls) -> "StatusFile | None":
+    def read(cls, path: Path) -> "StatusFile | None":
         with suppress(FileNotFoundError, ValidationError):  # it is only a view of work that is kept elsewhere
-            return cls.model_validate_json(layout.STATUS.read_bytes())
+            return cls.model_validate_json(path.read_bytes())
         return None
 
-    def write(self) -> None:
-        layout.STATUS.parent.mkdir(exist_ok=True)
-        write_whole(layout.STATUS, self.model_dump_json())
+    def write(self, path: Path) -> None:
+        path.parent.mkdir(exist_ok=True)
+        write_whole(path, self.model_dump_json())
 
     @property
     def is_running(self) -> bool:
@@ -108,17 +110,27 @@ def finished_stages(stage: str, number: int, seeds: Sequence[int]) -> list[tuple
 
 def mark_run_started() -> None:
     owner = psutil.Process()
-    StatusFile(status=Status(state="running", stage="tasks"), owner=(owner.pid, owner.create_time())).write()
+    StatusFile(status=Status(state="running", stage="tasks"), owner=(owner.pid, owner.create_time())).write(
+        layout.RUN_STATUS
+    )
 
 
 def mark_run_finished() -> None:
-    layout.PLAYED.unlink(missing_ok=True)
-    layout.STATUS.unlink(missing_ok=True)  # the store has it all
+    for path in (layout.PLAYED, layout.RUN_STATUS, layout.COMMAND_STATUS):
+        path.unlink(missing_ok=True)  # the store has it all
 
 
-def read_status() -> Status:
-    if not (file := StatusFile.read()):
-        return _of_store(layout.STORE)
+def read_statuses() -> list[Status]:
+    """Of an unfinished run and of the last command since, the one at work or else the later first. Or of the store."""
+    found = []
+    for path in (layout.RUN_STATUS, layout.COMMAND_STATUS):
+        with suppress(FileNotFoundError):
+            found += [(_of_work(file), path.stat().st_mtime)] if (file := StatusFile.read(path)) else []
+    found.sort(key=lambda each: (each[0].state != "running", -each[1]))
+    return [status for status, _ in found] or [_of_store(layout.STORE)]
+
+
+def _of_work(file: StatusFile) -> Status:
     status = file.status
     if status.state == "running" and not file.is_running:
         status = status.model_copy(update={"state": "stopped", "seconds_left": None})

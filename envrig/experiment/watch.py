@@ -21,7 +21,8 @@ from envrig.results.tables import dollars
 from envrig.runner.budget import Budget
 from envrig.runner.journal import Journal
 from envrig.runner.progress import Progress
-from envrig.utils.errors import error_summary
+from envrig.utils.errors import EnvrigError, error_summary
+from envrig.utils.masking import masked
 
 logger = logging.getLogger(__name__)
 _SECONDS_PER_LINE = 30  # where there is no terminal for a bar
@@ -40,9 +41,10 @@ class Watch(Progress):
         self._status = Status(
             state="running", stage=log.head.stage if log else title, round=log.head.round if log else 1
         )
+        self._path = layout.RUN_STATUS if log else layout.COMMAND_STATUS
         seeds = log.head.seeds if log else []
         self._file = StatusFile(status=self._status, owner=(owner.pid, owner.create_time()), seeds=seeds)
-        if (earlier := StatusFile.read()) and earlier.owner == self._file.owner:
+        if (earlier := StatusFile.read(self._path)) and earlier.owner == self._file.owner:
             self._file.seconds_per_rollout = earlier.seconds_per_rollout
         self._calls: set[str] = set()
         self._usd, self._is_priced, self._has_warned = 0.0, True, False
@@ -85,6 +87,8 @@ class Watch(Progress):
         self._update()
         if failure or not self._log:
             self._status.state, self._status.seconds_left = ("stopped", None) if failure else ("finished", 0)
+        if details and isinstance(details[0], EnvrigError):
+            self._status.reason = masked(error_summary(str(details[0])))
         self._save()
         super().__exit__(failure, *details)
 
@@ -122,11 +126,5 @@ class Watch(Progress):
         with self._lock, suppress(OSError):  # a full disk is the journal's to report
             if self._log:
                 self._log.flush()
-            if layout.PIPELINE.is_file() and (self._log or not _is_run_at_work()):
-                self._file.write()
-
-
-def _is_run_at_work() -> bool:
-    """Its status then goes before that of a command beside it."""
-    file = StatusFile.read()
-    return bool(file and file.seeds and file.status.state == "running" and file.is_running)
+            if layout.PIPELINE.is_file():
+                self._file.write(self._path)

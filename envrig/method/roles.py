@@ -83,7 +83,8 @@ class Role:
             raise EnvrigError(f"the {self.name} '{self.kind}' lacks {missing[0]}(). See envrig.{self.name.title()}.")
         named_in = self.kind.partition(":")[0] if self.is_own else "builtins"
         model = self.model and (self.model, source_digest("envrig.models"))
-        return digest(code_version(code, named_in), model, self.revision)
+        # With its name, since one module may hold two agents.
+        return digest(self.kind, code_version(code, named_in), model, self.revision)
 
     def load(self) -> Any:
         """The class, function or object that `kind` names."""

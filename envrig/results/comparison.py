@@ -84,7 +84,7 @@ class Comparison:
             if side.errors > _MAX_ERRORS * len(side.rollouts) or (side.errors and self._is_worse_by_errors(points)):
                 raise EnvrigError(
                     f"cannot decide: {side.errors} of the {len(side.rollouts)} episodes of {side.name} broke, which "
-                    "may hide a drop. The column episodes.error says why. Mend that, and evaluate it again."
+                    "may hide a drop. The column episodes.error says why. Mend that, and evaluate it under a new name."
                 )
         return False
 

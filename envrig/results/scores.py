@@ -126,14 +126,17 @@ def scores_grid(sides: Sequence[Scores]) -> Grid:
             f"{len(side.rollouts):,}",
             f"{side.errors:,}",
             shown(side.success, 100),
+            *[shown(side.with_errors_as_losses().success, 100)] * has_errors,
             *(f"{100 * passing[k]:.1f}" if k in passing else "-" for k in ks),
             f"{means['steps']:.1f}",
             "unknown" if means["tokens"] is None else f"{means['tokens']:,.0f}",
             dollars(means["usd"]),
         ]
 
+    has_errors = any(side.errors for side in sides)
     ks = range(2, max(len(side.pass_k) for side in sides) + 1)
-    titles = ["agent", "tasks", "episodes", "errors", "success % [95%]", *(f"pass^{k} %" for k in ks)]
+    titles = ["agent", "tasks", "episodes", "errors", "success % [95%]", *["with errors as losses"] * has_errors]
+    titles += [f"pass^{k} %" for k in ks]
     titles += [f"{what} an episode" for what in ("steps", "tokens", "cost")]
     rows = [list(row) for row in zip(titles, *map(column, sides), strict=True)]
     return Grid(["", *(side.name for side in sides)], rows)

@@ -203,6 +203,7 @@ def read_first(**more):
         ({}, {"order": "A", "why": "to see"}, {"order": "A", "why": "late"}, {"order": "B"}),
         ({}, {"number": 7, "amount": 50}, {"number": "7", "amount": 20}, {"number": 8}),
         ({}, {"amount": 5, "order_id": "#W 1"}, {"amount": 2, "order_id": "#W 1"}, {"order_id": "#W 2"}),
+        ({}, {"order": 1001}, {"order_id": 1001}, {"orderId": 1002}),
         ({"same": ["name"]}, {"name": "A b"}, {"name": "A b"}, {}),
         ({"same": {"order": "id"}}, {"id": "A"}, {"order": "A"}, {"order": "B", "id": "A"}),
     ],
@@ -227,7 +228,8 @@ def test_a_saved_memory_goes_on_in_a_new_guard_of_the_same_contracts_alone():
     for memory, allowed in ((saved, True), (saved.encode(), True), (None, False)):
         assert (Guard(read_first(), memory=memory).call("cancel", {"order_id": "A'\n"}, ok) == "ok") == allowed
     with pytest.raises(EnvrigError, match="saved under other Contracts"):
-        Guard(read_first(message="no"), memory=saved)
+        Guard(read_first(same=[]), memory=saved)
+    assert Guard(read_first(message="no"), memory=saved).call("cancel", {"order_id": "B"}, ok) == "no"
     for broken in ("", saved[:-3], saved.replace("{'done'", "__import__('os') or {'done'"), {"done": []}):
         with pytest.raises(EnvrigError, match=r"that Guard\.save\(\)"):
             Guard(read_first(), memory=broken)

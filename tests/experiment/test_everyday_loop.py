@@ -123,6 +123,8 @@ def test_a_run_can_be_watched_and_read_while_it_plays_and_after_its_budget_stops
     before = files_in(folder)
     status, [stored] = ask("status", "--json"), ask("sql", totals, "--format", "json")
     assert status["state"] == "stopped" and status["stage"] != "baseline" and status["episodes"] > 18
+    assert "raise budget.usd" in status["reason"]
     assert stored == pytest.approx({key: status[key] for key in stored}, rel=0.02) and status["usd"] >= 2.4
-    assert "as measured in the last run" in call(folder, "envrig", "run", "--estimate").stdout
+    said = call(folder, "envrig", "run", "--estimate").stdout
+    assert "as measured in the last run" in said and f"{status['tokens']:,} tokens of this are paid for" in said
     assert files_in(folder) == before

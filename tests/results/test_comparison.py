@@ -119,6 +119,8 @@ def test_two_agents_are_evaluated_and_compared_with_no_folder(tmp_path, monkeypa
     found.write_report("page.html")
     assert "idle is worse than Counter" in (tmp_path / "page.html").read_text()
     good.save("good.duckdb")
+    with pytest.raises(EnvrigError, match="exists"):
+        good.save("good.duckdb")
     assert envrig.compare("good.duckdb", good).worse == []
 
     class Lenient(Counting):

@@ -99,7 +99,7 @@ def test_only_what_is_fit_for_real_calls_is_exported_as_a_guard(tmp_path):
     assert write_guards(store_path, tmp_path / "guards", {}) == (2, 6)
     files = sorted((tmp_path / "guards").iterdir())
     assert [Wrapper.load(file).weakness for file in files] == ["rule", "sound code"]
-    assert all(Guard(file).call("pay", {}, lambda name, args: "Paid.") != "Paid." for file in files)
+    assert all(Guard(file).call("pay", {}, lambda name, args: "Paid.") != "Paid." for file in (*files, files[0].parent))
     assert write_guards(store_path, tmp_path / "guards", {"rule": "rejected"}) == (1, 6)
     write_wrappers(store_path, tmp_path / "wrappers", {})
     for name in ("fault", "fault in code", "limit", "rule against wins"):

@@ -174,3 +174,15 @@ def test_an_agent_of_the_users_is_played_again_under_another_address(small, monk
         monkeypatch.setenv("OPENAI_BASE_URL", f"http://127.0.0.1:1/{word}")
         outcomes.append(small.play()[0].won)
     assert outcomes == [True, False]
+
+
+def test_two_agents_of_one_module_share_no_episode(small):
+    small.write("pair.py", "from speaker import play as speaks\ndef idles(env, skills): pass")
+    outcomes = [small.play(agent={"kind": f"pair:{name}"})[0].outcome for name in ("speaks", "idles")]
+    assert outcomes == ["success", "failure"]
+
+
+def test_two_bridges_of_one_module_have_two_versions(small):
+    small.write("doors.py", "from door import Door as Front\nclass Back(Front): pass")
+    lent = [small.setup(other_envs={"o": {"bridge": f"doors:{name}"}}).rollout_config() for name in ("Front", "Back")]
+    assert lent[0].others != lent[1].others

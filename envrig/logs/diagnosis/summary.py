@@ -62,7 +62,7 @@ class Summary:
             yield f"\n{rank}. {cluster.name}: {cluster.size:,} failure{'s' * (cluster.size > 1)}"
             yield from (f"   {line}" for line in self._about(cluster))
         if self.skills:
-            yield f"\nSkills mined: {len(self.skills)}. `envrig export skills DIR` writes them."
+            yield f"\nSkills mined: {len(self.skills)}. `envrig export skills DIR --arm logs` writes them."
 
     def _about(self, cluster: Ranked) -> Iterator[str]:
         if about := cluster.description.removeprefix(f"The agent {cluster.name}.").strip():
