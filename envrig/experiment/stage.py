@@ -17,11 +17,11 @@ from envrig.core import Task
 from envrig.experiment import layout
 from envrig.experiment.journal_files import open_journal, write_entries
 from envrig.experiment.locking import exit_with_parent
+from envrig.experiment.monitor import Monitor
 from envrig.experiment.run_log import stage_log
 from envrig.experiment.setup import Setup
 from envrig.experiment.stage_costs import rollouts_left
 from envrig.experiment.unfinished import Head, PlayedLog
-from envrig.experiment.watch import Watch
 from envrig.method.context import RoundContext, Stored
 from envrig.method.roles import ROLES
 from envrig.method.rows import CallRow, EpisodeRow, Round, SampleRow, TaskRow
@@ -64,7 +64,7 @@ class StageRun(Setup):
         if self.number == 1:
             self.require_unchanged({self.roles[key].name for key in roles})
         samples, requests = read_rows(layout.TRAINING_TASKS, SampleRow), []
-        with open_journal() as journal, self._watch(journal, len(samples) // len(self.rounds)) as progress:
+        with open_journal() as journal, self._monitor(journal, len(samples) // len(self.rounds)) as progress:
             if self.number == 1:
                 remove_other_rounds(layout.DATA / self.name, self.rounds)
             with self.runner(journal, roles, progress) as runner:
@@ -132,13 +132,13 @@ class StageRun(Setup):
             "verifier_version": self.versions["verifier"],
         }
 
-    def _watch(self, journal: Journal, training: int) -> Watch:
+    def _monitor(self, journal: Journal, training: int) -> Monitor:
         title = self.name if self.number == 1 else f"round {self.number}, {self.name}"
         expected = rollouts_left(self.params, self.name, self.number, training, len(self.scored_tasks()))
         run: dict[str, Any] = {"params": self.recorded_params, "verifier_version": self.verifier}
         run["model_version"] = f"agent: {self.stamp_of('agent').splitlines()[0]}"
         head = Head(stage=self.name, round=self.number, seeds=self.params.seeds, run=run)
-        return Watch(title, journal, self.budget, expected, PlayedLog(head))
+        return Monitor(title, journal, self.budget, expected, PlayedLog(head))
 
     def scored_tasks(self) -> list[Task]:
         return [row.task for row in read_rows(layout.SCORED_TASKS, TaskRow)]

@@ -23,9 +23,9 @@ from envrig.method.rows import Round
 from envrig.method.skill_tests import SkillTests
 
 
-def episode(task_id, goal, *exchanges, won=True, feedback=""):
+def episode(task_id, goal, *exchanges, won=True, feedback="", listed=None):
     actions = [(Action.parse(sent) or Action.do(sent), reply) for sent, reply in exchanges]
-    steps = tuple(Step(action, action, Observation(reply)) for action, reply in actions)
+    steps = tuple(Step(action, action, Observation(reply, listed)) for action, reply in actions)
     return Episode(
         task_id, goal, 0, Step(env_observation=Observation("")), steps, Verdict.of(won, feedback), id=task_id
     )
@@ -100,7 +100,7 @@ def test_without_a_curator_the_value_is_blanked():
 
 def test_the_curator_sees_the_bank_and_a_merge_adds_up_the_evidence():
     old = Skill("Look", "w", "Look before you act.", support=3, sources=("c",))
-    [skill], _, [request] = curating("<merge><numbers>2, 1</numbers></merge>", kept=[old], new=[SOUND])
+    [skill], _, [request] = curating("<merge>2, 1</merge>", kept=[old], new=[SOUND])
     assert skill == replace(old, support=4, sources=("c", "b")) and "The bank:\n<data>\n1. Look" in last_said(request)
 
 
@@ -117,7 +117,14 @@ def test_no_skill_vanishes_without_a_reason(kept, new, limit):
 
 def test_wins_with_one_routine_become_cases_of_their_decision_without_the_tasks_values():
     wins = [
-        episode(f"t{n}", f"Settle {n}.", (f"look {n}", f"{n} is {fact}."), ("verify", "Fine."), (answer, "Closed."))
+        episode(
+            f"t{n}",
+            f"Settle {n}.",
+            (f"look {n}", f"{n} is {fact}."),
+            ("verify", "Fine."),
+            (answer, "Closed."),
+            listed=["voucher", "replace"],
+        )
         for n, fact, answer in ((101, "late", "voucher"), (102, "torn", "replace"), (103, "late", "voucher"))
     ]
     bank, _ = curated([], [example_of([win]) for win in wins], flaws_of(*wins), None, bag_of_words, 10)

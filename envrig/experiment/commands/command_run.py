@@ -15,8 +15,8 @@ from envrig.experiment.journal_files import (
     exported_entries,
     open_journal,
 )
+from envrig.experiment.monitor import Monitor
 from envrig.experiment.setup import Setup
-from envrig.experiment.watch import Watch
 from envrig.method.rows import CallRow, EpisodeRow
 from envrig.method.steps import StepRow, step_rows
 from envrig.results.store.build import add_to_store
@@ -35,8 +35,8 @@ def command_run(setup: Setup, name: str, roles: Collection[str], store: Path = l
     episodes: list[EpisodeRow] = []
     with (
         open_journal() as journal,
-        Watch(name, journal, setup.budget) as watch,
-        setup.runner(journal, roles, watch) as runner,
+        Monitor(name, journal, setup.budget) as monitor,
+        setup.runner(journal, roles, monitor) as runner,
     ):
         runner.on_result = lambda result: episodes.append(result) if isinstance(result, EpisodeRow) else None
         try:

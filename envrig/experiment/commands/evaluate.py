@@ -8,10 +8,10 @@ from pathlib import Path
 from envrig.experiment import layout
 from envrig.experiment.commands.banks import bank_folder, retrieved
 from envrig.experiment.journal_files import commit_files_if_free, export_unsaved, open_journal
+from envrig.experiment.monitor import Monitor
 from envrig.experiment.run import confirm_first_spending
 from envrig.experiment.runs import choose_name, new_named_store
 from envrig.experiment.stage import StageRun
-from envrig.experiment.watch import Watch
 from envrig.method.context import conversation_bank, require_some_action
 from envrig.method.retrieval import bank_of
 from envrig.method.rollouts import ArmAgent, require_some_graded
@@ -44,8 +44,8 @@ def evaluate_agent(settings: Sequence[str], name: str, skills: Path | None, roll
     with open_journal() as journal:
         try:
             with (
-                Watch("eval", journal, run.budget, len(jobs)) as watch,
-                run.runner(journal, ["agent"], watch) as runner,
+                Monitor("eval", journal, run.budget, len(jobs)) as monitor,
+                run.runner(journal, ["agent"], monitor) as runner,
             ):
                 episodes = [replace(row, arm=name) for row in runner.run(jobs)]
                 calls = [CallRow(c.reply.call_id, "evaluate", None, 1, c.reply.tokens, c) for c in runner.take_calls()]

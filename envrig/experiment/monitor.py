@@ -28,7 +28,7 @@ logger = logging.getLogger(__name__)
 _SECONDS_PER_LINE = 30  # where there is no terminal for a bar
 
 
-class Watch(Progress):
+class Monitor(Progress):
     """`expected` is how many rollouts there will be from here to the end. A stage has a `log`, and a command none."""
 
     def __init__(
