@@ -2,7 +2,7 @@
 
 import logging
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from envrig.logs.importing.importer import import_logs
@@ -24,6 +24,8 @@ def import_files(
     _show_ignored(result.ignored_files)
     if result.saved:
         print(printable(f"Added {', '.join(f'{count} {kind}' for kind, count in result.added.items())} to {store}."))
+    else:
+        logger.error("nothing was imported.")
     if verdicts:
         print(printable(f"Took {result.verdicts_taken} verdicts from {verdicts}."))
     _show_outcomes(result)
@@ -47,11 +49,11 @@ def _show_problems(first: Sequence[str], count: int) -> None:
         logger.error("skipped %d more", count - len(first))
 
 
-def _show_ignored(files: Sequence[Path]) -> None:
-    if files:
-        counts = Counter(file.name for file in files).most_common()
-        names = ", ".join(name if count == 1 else f"{name} ({count})" for name, count in counts)
-        logger.info("Ignored %d files that are no logs of a known format, or hold no episode: %s", len(files), names)
+def _show_ignored(files: Mapping[Path, str]) -> None:
+    for why in dict.fromkeys(files.values()):
+        counts = Counter(file.name for file in files if files[file] == why)
+        names = ", ".join(name if count == 1 else f"{name} ({count})" for name, count in counts.most_common())
+        logger.info("Ignored %d files that %s: %s", counts.total(), why, names)
 
 
 def _show_outcomes(result: ImportResult) -> None:
@@ -70,6 +72,8 @@ def _show_outcomes(result: ImportResult) -> None:
 def _show_decisions(result: ImportResult) -> None:
     if result.superseded:
         logger.info("%d requests are part of a later one's episode.", result.superseded)
+    if result.grown:
+        logger.info("%d episodes gave way to a longer log of the same session.", result.grown)
     if result.lookalikes:
         logger.info(
             "%d episodes say the same as one in another file, and count as further runs. "

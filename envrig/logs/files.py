@@ -1,7 +1,9 @@
 """Find the log files in a folder, and read the JSON records in each."""
 
+import bz2
 import codecs
 import gzip
+import lzma
 import os
 import re
 import sys
@@ -21,18 +23,26 @@ from envrig.utils.errors import EnvrigError
 if sys.version_info >= (3, 14):
     import zipfile
 
-    from compression.zstd import ZstdError
+    from compression.zstd import ZstdError, ZstdFile
 else:
-    from backports.zstd import ZstdError, zipfile
+    from backports.zstd import ZstdError, ZstdFile, zipfile
 
 MAX_FILE_BYTES = 20_000_000_000
 MAX_DOCUMENT_BYTES = 500_000_000
 MAX_LINE_BYTES = 100_000_000  # also for one sample of a zip
 MAX_UNPACKED_BYTES = 5_000_000_000
+MAX_PACKING = 500  # times its own size, which a packed file may unpack to beyond a line's limit
 MAX_NESTING = 200  # the parser's own
 
 SUFFIXES = (".json", ".traj", ".eval", ".jsonl", ".ndjson")
-_ROTATED_OR_PACKED = re.compile(r"(?:[.-]\d[\d_.:TZ-]*)?(?:\.gz)?$", re.IGNORECASE)
+_ROTATED_OR_PACKED = re.compile(r"(?:[.-]\d[\d_.:TZ-]*)?(?:\.(?:gz|zst|zstd|bz2|xz))?$", re.IGNORECASE)
+_UNPACKERS: dict[bytes, Callable[[Path], BufferedIOBase]] = {
+    b"\x1f\x8b": gzip.GzipFile,
+    b"\x28\xb5\x2f\xfd": ZstdFile,
+    b"BZh": bz2.BZ2File,
+    b"\xfd7zXZ": lzma.LZMAFile,
+}
+_DAMAGED = OSError, EOFError, zlib.error, ZstdError, lzma.LZMAError
 _NOT_ENTERED = (".git", ".dvc", ".venv")
 _LINES_SUFFIXES = (".jsonl", ".ndjson")
 _CHUNK_BYTES = 2**20
@@ -88,10 +98,12 @@ def walk(folder: Path, on_error: Callable[[OSError], None]) -> Iterator[Path]:
 
 
 def records_in(file: Path) -> Iterator[Found]:
-    """One document, one to a line, or the samples of a zip. The file may be gzipped."""
+    """One document, one to a line, or the samples of a zip. The file may be compressed."""
     if not file.is_file():
         raise EnvrigError("it is no ordinary file")
     _require_within(file.stat().st_size, MAX_FILE_BYTES)
+    if is_packed := bool(_unpacker(file)):
+        _require_unpacks_within(file, min(MAX_LINE_BYTES + MAX_PACKING * file.stat().st_size, MAX_FILE_BYTES))
     try:
         with _opened(file) as stream:
             start = stream.read(4)
@@ -103,14 +115,28 @@ def records_in(file: Path) -> Iterator[Found]:
             yield from _lines(file)
         else:
             yield from _document(file)
-    except (gzip.BadGzipFile, zlib.error, EOFError) as error:
-        yield Found(str(file), problem=f"the gzip is damaged or cut off: {error}")
+    except _DAMAGED as error:
+        if not is_packed:
+            raise
+        yield Found(str(file), problem=f"the compressed file is damaged or cut off: {error}")
+
+
+def _unpacker(file: Path) -> Callable[[Path], BufferedIOBase] | None:
+    with file.open("rb") as stream:
+        start = stream.read(5)
+    return next((unpacker for magic, unpacker in _UNPACKERS.items() if start.startswith(magic)), None)
 
 
 def _opened(file: Path) -> BufferedIOBase:
-    with file.open("rb") as stream:
-        packed = stream.read(2) == b"\x1f\x8b"
-    return gzip.open(file) if packed else file.open("rb")
+    return unpacker(file) if (unpacker := _unpacker(file)) else file.open("rb")
+
+
+def _require_unpacks_within(file: Path, limit: int) -> None:
+    """Before any of it is parsed, which takes a hundred times as long."""
+    with suppress(*_DAMAGED), _opened(file) as stream:
+        while stream.read(_CHUNK_BYTES):
+            if stream.tell() > limit:
+                raise EnvrigError(f"unpacked, it is larger than {limit:,} bytes. Unpack it, or split it")
 
 
 def _require_within(size: int, limit: int, how: str = "it is") -> None:
@@ -125,11 +151,10 @@ def _lines(file: Path) -> Iterator[Found]:
             place = f"{file}, line {number}"
             if len(line) > MAX_LINE_BYTES:
                 yield Found(place, problem=f"it is longer than {MAX_LINE_BYTES:,} bytes")
-                while line and not line.endswith(b"\n") and stream.tell() <= MAX_FILE_BYTES:
+                while line and not line.endswith(b"\n"):
                     line = stream.readline(_CHUNK_BYTES)
             elif line.removeprefix(codecs.BOM_UTF8).strip():
                 yield _parsed(place, line)._replace(bytes_read=max(size, stream.tell()))
-            _require_within(stream.tell(), MAX_FILE_BYTES, "unpacked, it is")
 
 
 def _document(file: Path) -> Iterator[Found]:

@@ -352,7 +352,7 @@ def test_a_gzip_that_is_cut_or_unpacks_to_too_much_is_named_and_its_whole_lines_
     lines = save(tmp_path / "plain.jsonl", *map(chat, range(100))).read_bytes()
     (cut := tmp_path / "cut.jsonl.gz").write_bytes(gzip.compress(lines)[:-30])
     rows, [problem] = read(cut)
-    assert len(rows) > 50 and "the gzip is damaged or cut off" in problem
+    assert len(rows) > 50 and "the compressed file is damaged or cut off" in problem
     monkeypatch.setattr(files, "MAX_FILE_BYTES", 10_000)
     monkeypatch.setattr(files, "MAX_DOCUMENT_BYTES", 10_000)
     for name in ("large.jsonl.gz", "large.json.gz"):

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any, Literal
 
 from envrig.logs.files import MAX_DOCUMENT_BYTES
-from envrig.logs.formats.base import LogFormat, Part, Record, at
-from envrig.logs.formats.transcript import Transcript, text_of, tool_call
+from envrig.logs.formats.base import LogFormat, NoEpisodeError, Part, Record, at
+from envrig.logs.formats.transcript import REFUSED, Transcript, text_of, tool_call
 from envrig.logs.formats.verdict_files import add_trial_result
 from envrig.utils.errors import EnvrigError
 from envrig.utils.textfiles import read_json
@@ -50,10 +50,9 @@ def recognises(record: Record) -> bool:
     return str(record.get("schema_version")).startswith("ATIF-")
 
 
-def read(record: Record, file: Path) -> Transcript | None:
-    """None for a file that is part of another's episode."""
+def read(record: Record, file: Path) -> Transcript:
     if _is_referred_to(file):
-        return None
+        raise NoEpisodeError("continue another trajectory, or are a sub-agent's")
     first = _Trajectory.model_validate(record)
     transcript = Transcript(first.task_id, (first.session_id, first.trajectory_id))
     for step in (step for part in _parts(first, file) for step in part.steps):
@@ -72,7 +71,10 @@ def _add(step: _Step, transcript: Transcript) -> None:
     transcript.agent(text or (step.reasoning_content or "" if calls else ""), calls)
     transcript.tokens += (step.prompt_tokens or 0) + (step.completion_tokens or 0)
     for result in step.results:
-        transcript.result(text_of(result.content), result.source_call_id)
+        said = text_of(result.content)
+        transcript.result(said, result.source_call_id, bool(REFUSED.match(said)) or None)
+    if len(calls) > len(step.results) == 1 and not step.results[0].source_call_id:
+        calls[0].for_all = True
 
 
 def _parts(part: _Trajectory, file: Path) -> Iterator[_Trajectory]:

@@ -8,13 +8,10 @@ from envrig.core import Ending
 from envrig.logs.files import plain_name
 from envrig.logs.formats.base import LogFormat, Part, Record, at
 from envrig.logs.formats.messages import Message
-from envrig.logs.formats.transcript import Transcript, shell_call, text_of
+from envrig.logs.formats.transcript import REFUSED, Transcript, shell_call, text_of
 from envrig.logs.formats.verdict_files import swebench_verdict
 
 _COMMAND = re.compile(r"```(?:bash|mswea_bash_command)[ \t]*\r?\n(.*?)\n```", re.DOTALL)
-_REFUSED = re.compile(
-    r"Please always provide EXACTLY ONE action|Tool call error|Format error|The last command <command>"
-)
 # Any other status is the name of an exception from the provider or the harness.
 _ENDINGS: dict[str | None, Ending | None] = {
     None: None,
@@ -90,7 +87,7 @@ def _add(message: _Message, transcript: Transcript) -> None:
         calls = calls or [shell_call(block.strip()) for block in blocks if len(blocks) == 1]
         transcript.agent(_COMMAND.sub("", text).strip() if calls else text, calls)
     elif message.role in ("user", "tool") and transcript.turns:
-        failed = True if message.returncode or _REFUSED.match(text) else None
+        failed = True if message.returncode or REFUSED.match(text) else None
         transcript.result(text, message.call_id, failed)
     elif message.role == "exit":
         if transcript.turns and not transcript.error and transcript.turns[-1][1][-1].result is None:

@@ -3,20 +3,18 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from pydantic import TypeAdapter
-from pydantic_core import from_json
 
-from envrig.logs.formats.base import LogFormat, Record
+from envrig.logs.formats.base import LogFormat, NoEpisodeError, Record, decoded
 from envrig.logs.formats.messages import Message, with_messages
 from envrig.logs.formats.spans import Span
 from envrig.logs.formats.transcript import Call, Transcript, text_of, tool_call
 from envrig.utils.errors import EnvrigError
 
-_OPERATION = "gen_ai.operation.name"
+OPERATION = "gen_ai.operation.name"
 _MODEL_CALLS = ("chat", "text_completion", "generate_content", "call_llm")
 _INDEXED = re.compile(r"gen_ai\.(prompt|completion)\.(\d{1,6})\.(?:tool_calls\.(\d{1,6})\.)?(?:function\.)?(\w+)")
 _MESSAGES = TypeAdapter(list[Message])
@@ -29,10 +27,9 @@ def recognises(record: Record) -> bool:
     return isinstance(record.get("trace"), tuple)
 
 
-def read(record: Record, file: Path) -> Transcript | None:
-    """None for a trace in which no model was called."""
+def read(record: Record, file: Path) -> Transcript:
     if not (turns := _turns(record["trace"])):
-        return None
+        raise NoEpisodeError("hold spans, but no model's call in the conventions of OpenTelemetry or OpenInference")
     trace_id = turns[0][0].trace_id
     transcript = Transcript(attempt=trace_id, run_id=trace_id, error=turns[-1][0].error, step_count=0)
     ran: list[tuple[Call, Span]] = []
@@ -65,7 +62,12 @@ def _turns(trace: tuple[Span, ...]) -> list[tuple[Span, list[Span]]]:
     """
     by_id = {span.id: span for span in trace}
     above = {span.id: list(_ancestors(span, by_id)) for span in by_id.values() if _is_model(span) or _is_tool(span)}
-    own = [by_id[key] for key, ancestors in above.items() if not any(map(_is_tool, ancestors))]
+    tools = [span for span in by_id.values() if _is_tool(span)]
+    agents = (span for span in by_id.values() if span.first(OPERATION) == "invoke_agent")
+    # Some frameworks put a sub-agent beside its caller, so that only the times show whose work it is.
+    inner = {agent.id for agent in agents if any(_runs_within(agent, tool, above[tool.id]) for tool in tools)}
+    inner.update(tool.id for tool in tools)
+    own = [by_id[key] for key, ancestors in above.items() if inner.isdisjoint(each.id for each in ancestors)]
     wrappers = {each.id for span in own if _is_model(span) for each in above[span.id]}
     turns: list[tuple[Span, list[Span]]] = []
     for span in sorted(own, key=lambda span: (isinstance(span.start, str), span.start)):
@@ -74,6 +76,12 @@ def _turns(trace: tuple[Span, ...]) -> list[tuple[Span, list[Span]]]:
         elif _is_model(span) and span.id not in wrappers:
             turns.append((span, []))
     return turns
+
+
+def _runs_within(agent: Span, tool: Span, above_tool: list[Span]) -> bool:
+    times: list[Any] = [tool.start, agent.start, agent.end, tool.end]
+    are_comparable = None not in times and len({isinstance(time, str) for time in times}) == 1
+    return are_comparable and times == sorted(times) and all(agent is not each for each in above_tool)
 
 
 def _ancestors(span: Span, by_id: dict[str, Span]) -> Iterator[Span]:
@@ -85,18 +93,18 @@ def _ancestors(span: Span, by_id: dict[str, Span]) -> Iterator[Span]:
 
 
 def _is_tool(span: Span) -> bool:
-    return bool(span.first(_OPERATION) == "execute_tool")
+    return bool(span.first(OPERATION) == "execute_tool")
 
 
 def _is_model(span: Span) -> bool:
-    if operation := span.first(_OPERATION):
+    if operation := span.first(OPERATION):
         return operation in _MODEL_CALLS
     return bool(span.first("gen_ai.input.messages", "gen_ai.prompt.0.role", "gen_ai.completion.0.role"))
 
 
 def _begin(transcript: Transcript, span: Span) -> None:
     if instructions := span.first("gen_ai.system_instructions"):
-        transcript.system(text_of(_decoded(instructions)))
+        transcript.system(text_of(decoded(instructions)))
     with_messages(transcript, _inputs(span))
 
 
@@ -112,7 +120,7 @@ def _inputs(span: Span) -> list[Message]:
 def _reply(span: Span) -> tuple[str, list[Call]]:
     if replies := _messages(span.first("gen_ai.output.messages")) or _indexed(span, "completion"):
         return replies[0].prose, replies[0].calls()
-    match _decoded(span.first("gen_ai.output")):  # any-agent's own attribute
+    match decoded(span.first("gen_ai.output")):  # any-agent's own attribute
         case [{"tool.name": _}, *_] as calls:
             return "", [tool_call(str(c.get("tool.name")), c.get("tool.args")) for c in _OBJECTS.validate_python(calls)]
     return text_of(span.first("gen_ai.output")), []
@@ -134,7 +142,7 @@ def _paired(calls: list[Call], tools: list[Span]) -> Iterator[tuple[Call, Span]]
 def _messages(attribute: Any) -> list[Message]:
     """A message is a list of typed `parts`, or has the shape of OpenAI's."""
     plain: list[dict[str, Any]] = []
-    for message in _OBJECTS.validate_python(_decoded(attribute) or []):
+    for message in _OBJECTS.validate_python(decoded(attribute) or []):
         if "parts" not in message:
             plain.append(message)
             continue
@@ -160,13 +168,6 @@ def _indexed(span: Span, side: str) -> list[Message]:
     return _MESSAGES.validate_python(
         [messages[at] | {"tool_calls": [call for _, call in sorted(calls[at].items())]} for at in sorted(messages)]
     )
-
-
-def _decoded(value: Any) -> Any:
-    if isinstance(value, str):
-        with suppress(ValueError):
-            return from_json(value)
-    return value
 
 
 FORMAT = LogFormat("otel-genai", recognises, read)

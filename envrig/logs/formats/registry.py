@@ -8,7 +8,13 @@ from envrig.logs.formats.base import LogFormat, Record
 _MODULES = (
     "atif",
     "inspect_ai",
+    "openinference",
     "otel_genai",
+    "langfuse",
+    "claude_code",
+    "codex",
+    "openhands",
+    "verifiers",
     "tau_bench",
     "mini_swe_agent",
     "swe_agent",
@@ -20,3 +26,7 @@ FORMATS: list[LogFormat] = [import_module(f"envrig.logs.formats.{name}").FORMAT 
 
 def format_of(record: Record) -> LogFormat | None:
     return next((each for each in FORMATS if each.recognises(record)), None)
+
+
+def format_of_event(record: Record) -> LogFormat | None:
+    return next((each for each in FORMATS if each.is_event(record)), None)

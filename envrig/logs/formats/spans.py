@@ -14,6 +14,7 @@ class Span(Part):
         "parentSpanId", "references.0.spanID", "parent.span_id", "parent_id", "parent_span_id", default=None
     )
     start: int | float | str = at("startTimeUnixNano", "startTime", "start_time", union_mode="left_to_right")
+    end: int | float | str | None = at("endTimeUnixNano", "end_time", default=None, union_mode="left_to_right")
     attributes: dict[str, Any] = at("attributes", "tags", default={})
     status: str | None = at("status.code", "status.status_code", default=None)
     status_text: str | None = at("status.message", "status.description", default=None)

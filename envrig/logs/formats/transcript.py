@@ -14,6 +14,11 @@ from envrig.method.rows import EpisodeRow, episode_row
 from envrig.utils.identity import digest
 from envrig.utils.masking import masked, may_hold_secret
 
+# How harnesses answer a reply of which they ran nothing.
+REFUSED = re.compile(
+    "Please always provide EXACTLY ONE action|Tool call error|Format error|The last command <command>"
+    "|Previous response had parsing errors"
+)
 _ROUNDING = 1e-6
 _MAX_TURNS_OF_A_REPLY = 16
 _MAX_WAITING = 100  # how many calls back a late result is looked for
@@ -21,12 +26,13 @@ _MAX_WAITING = 100  # how many calls back a late result is looked for
 
 @dataclass(slots=True)
 class Call:
-    """`failed` is None where the log does not mark it either way."""
+    """`failed` is None where the log does not mark it either way. A result `for_all` answers the whole turn."""
 
     action: Action
     id: str | None = None
     result: str | None = None
     failed: bool | None = None
+    for_all: bool = False
 
 
 class Request(NamedTuple):
@@ -44,6 +50,7 @@ class Transcript:
         task_id: The log's own id for the task.
         attempt: What tells two runs apart that said the same, such as the number of a trial.
         run_id: An id that no other run has. Without it, ids and times are looked for in the record.
+        may_grow: Its log is written while it runs, so the longest copy with its `run_id` stands for all.
         fallback_task_id: The task's id by the file's name, where the log has none. It is no part of the episode's id.
         reward: Gives the verdict, where the log has only this number.
         error: An error of the provider or the harness. It overrules a verdict.
@@ -55,6 +62,7 @@ class Transcript:
     task_id: object = None
     attempt: object = None
     run_id: str | None = None
+    may_grow: bool = False
     fallback_task_id: str | None = None
     verdict: Verdict | None = None
     reward: float | None = None
@@ -82,8 +90,11 @@ class Transcript:
         if self.turns:
             self._add_to_last(text, "User")
 
-    def agent(self, prose: str, calls: list[Call]) -> None:
-        self.turns.append((prose, calls or [Call(Action.say(prose), failed=False)]))
+    def agent(self, prose: str, calls: list[Call], is_same_reply: bool = False) -> None:
+        if is_same_reply and self.turns:
+            self.turns[-1][1].extend(calls)
+        else:
+            self.turns.append((prose, calls or [Call(Action.say(prose), failed=False)]))
         self._waiting += calls
 
     def result(self, text: str, call_id: str | None = None, failed: bool | None = None) -> None:
@@ -124,10 +135,12 @@ class Transcript:
     def _episode(self, success_at: float | None) -> Episode:
         if abs(self.tokens) >= 2**63:
             raise ValueError("its count of tokens is too large to be true")
+        if not (self.goal or self.error or any(prose or calls[0].action.speech is None for prose, calls in self.turns)):
+            raise ValueError("it has no task, and no reply with any text or call")
         steps = tuple(
             Step(call.action, call.action, _observation(call), turn=turn, message=None if at else prose or None)
             for turn, (prose, calls) in enumerate(self.turns)
-            for at, call in enumerate(calls)
+            for at, call in enumerate(_with_batch_result_last(calls) if calls[0].for_all else calls)
         )
         goal, instructions = "\n\n".join(self.goal), "\n\n".join(self.instructions)
         said = [(prose, [(c.action.name, c.action.args, c.result) for c in calls]) for prose, calls in self.turns]
@@ -151,6 +164,15 @@ class Transcript:
         if self.task_id is not None:
             return str(self.task_id)
         return self.fallback_task_id or f"task-{digest(goal)[:12]}"
+
+
+def _with_batch_result_last(calls: list[Call]) -> list[Call]:
+    """It came after all of them. It is moved only here, so that the episode keeps the id that release 0.1 gave it."""
+    texts = filter(None, (call.result for call in calls))
+    return [
+        *(Call(call.action) for call in calls[:-1]),
+        Call(calls[-1].action, None, "\n\n".join(texts), calls[0].failed),
+    ]
 
 
 def _observation(call: Call) -> Observation:

@@ -1,6 +1,7 @@
 """Verdicts that a harness leaves in files beside a log."""
 
 import logging
+from collections.abc import Collection
 from itertools import islice
 from pathlib import Path
 from typing import Any, TypeVar
@@ -36,6 +37,19 @@ class _Trial(Part):
     message: str = at("exception_info.exception_message", default="")
 
 
+class _Config(Part):
+    name: str | None = at("task.name", default=None)
+    path: str = at("task.path", default="")
+
+
+def side_files(files: Collection[Path]) -> set[Path]:
+    """Those in a Harbor trial that has its trajectory among them: requests, and the agent's own copy of the run."""
+    found = (file.parents[1] for file in files if file.parts[-2:] == ("agent", "trajectory.json"))
+    trials = {trial for trial in found if (trial / "config.json").is_file() or (trial / "result.json").is_file()}
+    others = (file for file in files if not (file.parent.name == "agent" and file.name.startswith("trajectory")))
+    return {file for file in others if trials and not trials.isdisjoint(file.parents)}
+
+
 def swebench_verdict(file: Path, task_id: object) -> Verdict | None:
     """SWE-bench's report.json, by task, for a whole run, or about its folder's one trajectory."""
     if not (path := file.with_name("report.json")).is_file():
@@ -59,6 +73,9 @@ def add_trial_result(file: Path, transcript: Transcript) -> None:
     trial = _read_or(result, _Trial, _Trial()) if result.is_file() else _Trial()
     if trial.reward is None and reward.is_file() and read_text(reward).strip():
         trial.reward = read_json(reward, float)
+    if not trial.task_name and (path := folder.parent / "config.json").is_file():  # it has not finished
+        config = _read_or(path, _Config, _Config())
+        trial.task_name = config.name or Path(config.path).name or None
     transcript.fallback_task_id, transcript.reward = trial.task_name, trial.reward
     transcript.ending = _LIMITS.get(trial.exception)
     if trial.exception and trial.exception not in _LIMITS:

@@ -55,6 +55,7 @@ def import_logs(
 class _Episode(NamedTuple):
     task_id: str
     wrapper_id: str | None
+    steps: int
 
 
 class _Importer:
@@ -84,6 +85,8 @@ class _Importer:
         matcher = Matcher(self._folder.parent, self._first, self._origins)
         ids = {run: key for run, key in matcher.match(files).items() if not (run.superseded or self._superseded(key))}
         self._read_again({run: key for run, key in ids.items() if key not in self._first})
+        self._keep_longest({run.stamp for run in ids if run.may_grow})
+        ids = {run: key for run, key in ids.items() if not self._superseded(key)}
         copies = defaultdict(list)
         for run, key in ids.items():
             copies[key].append(run)
@@ -146,6 +149,18 @@ class _Importer:
             self._result.problem_count += 1
         return [runs for file, runs in files.items() if file not in refused]
 
+    def _keep_longest(self, stamps: set[str]) -> None:
+        """A session that has gone on since it was imported, or that two files hold up to different points."""
+        copies = defaultdict(list)
+        for key, row in self._origins.items() if stamps else ():
+            if row.stamp in stamps and key in self._episodes and not row.superseded:
+                copies[row.stamp].append(key)
+        for keys in copies.values():
+            for key in sorted(keys, key=lambda key: (self._episodes[key].steps, key in self._new, key))[:-1]:
+                self._origins[key] = replace(self._origins[key], superseded=True)
+                self._new.discard(key)
+                self._result.grown += 1
+
     def _read_again(self, missing: Mapping[Run, str]) -> None:
         wanted = {(run.file, run.number, run.content): key for run, key in missing.items()}
         for row, run in Reader(ImportResult(), self._success_at).entries(sorted({run.file for run in missing})):
@@ -157,7 +172,7 @@ class _Importer:
 
     def _add_episode(self, row: EpisodeRow) -> None:
         self._new.add(row.episode_id)
-        self._episodes[row.episode_id] = _Episode(row.task_id, row.wrapper_id)
+        self._episodes[row.episode_id] = _Episode(row.task_id, row.wrapper_id, row.steps)
         self._first[row.episode_id] = VerdictRow(row.episode_id, row.outcome, row.score, row.error)
         self._batches.add(row)
 

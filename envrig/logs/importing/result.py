@@ -20,13 +20,14 @@ class ImportResult:
         repeats: How many of those were in the store already.
         lookalikes: How many new runs say the same as one in another file, with no id or time to tell them apart.
         superseded: How many requests are part of a later one's episode.
+        grown: How many episodes gave way to a longer log of the same session.
         regraded: How many episodes took another outcome from their logs.
         overruled: How many keep a verdict that is, or may be, the user's, though their logs now say otherwise.
         disputes: For each file whose verdict holds and each that says otherwise, on how many episodes.
         verdicts_taken: How many came from the CSV file.
         verdict_problems: Its rows that could not be used.
         problems: Files, lines and episodes that could not: the first few of `problem_count`, and each file's first.
-        ignored_files: The files in folders that hold no episode, such as a harness's settings and reports.
+        ignored_files: Those that hold no episode, such as a harness's settings and reports, each with why.
         flagged: The wrappers with flaws, by id.
     """
 
@@ -36,6 +37,7 @@ class ImportResult:
     repeats: int = 0
     lookalikes: int = 0
     superseded: int = 0
+    grown: int = 0
     regraded: int = 0
     overruled: int = 0
     disputes: Counter[tuple[Path, Path]] = field(default_factory=Counter)
@@ -43,7 +45,7 @@ class ImportResult:
     verdict_problems: list[str] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)
     problem_count: int = 0
-    ignored_files: list[Path] = field(default_factory=list)
+    ignored_files: dict[Path, str] = field(default_factory=dict)
     flagged: dict[str, WrapperRow] = field(default_factory=dict)
 
     @property

@@ -35,6 +35,7 @@ class Run:
         reward: The number that its verdict is from, if it is from one.
         request: Set for one request of a conversation, which a later one may continue.
         superseded: A later one does.
+        may_grow: Of the runs with its stamp, only the longest counts.
     """
 
     file: Path
@@ -48,6 +49,7 @@ class Run:
     reward: float | None = None
     request: Request | None = None
     superseded: bool = False
+    may_grow: bool = False
 
     @property
     def content(self) -> str:
