@@ -4,7 +4,7 @@ import math
 from bisect import bisect_left
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, partial
 
 import polars as pl
@@ -63,15 +63,17 @@ def forecast(setup: Setup) -> Forecast:
 
     @cache
     def ends(train_tasks: int, eval_tasks: int) -> _Ends:
-        def costs(units: Units) -> dict[str, Cost]:
-            work = stage_costs(params, units, train_tasks, sum(min(size, eval_tasks) for size in splits))
+        scored = sum(min(size, eval_tasks) for size in splits)
+
+        def costs(units: Units, cheapest: Cost | None = None) -> dict[str, Cost]:
+            work = stage_costs(params, units, train_tasks, scored)
+            if cheapest and cheapest.tokens > 0:  # the control gets tokens, which buy more of shorter rollouts
+                work["control"] = replace(work["control"], rollouts=work["control"].tokens / cheapest.tokens)
             return work | {"total": sum(work.values(), Cost())}
 
         if not pilot:
-            return {
-                stage: (least, most)
-                for (stage, least), most in zip(costs(low).items(), costs(high).values(), strict=True)
-            }
+            most = costs(high, low.rollout)
+            return {stage: (least, most[stage]) for stage, least in costs(low).items()}
         likeliest, sources = pilot.units(low, high, train_tasks)
         sides = [[costs(source[side]) for source in sources] for side in (0, 1)]
         return {

@@ -84,7 +84,7 @@ def test_own_roles_reach_a_report_and_an_edit_repeats_only_what_it_touches(copy)
         f"        assert '{1000 + int(crashing[7:])}' not in session.goal\n        untried =",
     )
     kinds = ("-Sagent.kind=agent:Policy", "-Sdesigner.kind=roles:Designer", "-Sminer.kind=roles:Miner")
-    done = call(copy, "envrig", "run", *kinds)
+    done = call(copy, "envrig", "run", *kinds, "-Senv.dev_tasks=20")
     assert f"{broken} is broken and left out: doing nothing passes" in done.stderr
     assert all(said in done.stdout for said in ("matches the wrappers in rollouts", "1 broken", "5 episodes broke"))
     assert rollouts_run(done)["baseline"] == 40 * 5  # another task has taken its place
