@@ -3,6 +3,7 @@
 import json
 import time
 from contextlib import ExitStack, suppress
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -69,21 +70,15 @@ class OpenEnv(Environment):
         return Task(task_id, self._resets[task_id].get("goal", self._goal))
 
     def tools(self) -> list[Tool]:
-        return [TEXT_TOOL if self._only_field else Tool("step", "Take one step.", self._schema)]
+        if self._is_mcp:
+            return self._mcp_tools
+        step = Tool("step", "Take one step.", self._schema)
+        return [step] if not self._only_field else [TEXT_TOOL, step] if self._has_options else [TEXT_TOOL]
 
     def reset(self, task_id: str, seed: int = 0) -> Observation:
-        arguments = {key: value for key, value in self._resets[self.task(task_id).id].items() if key != "goal"}
-        self._stats, deadline = EpisodeStats(), time.monotonic() + _CAPACITY_WAIT_SECONDS
-        while True:
-            try:
-                return self._observe(self._exchange("reset", arguments))
-            except _ServerError as error:
-                self.close()
-                if error.code != "CAPACITY_REACHED":
-                    raise
-                if time.monotonic() > deadline:
-                    raise EnvrigError(f"{error} Raise its max_concurrent_envs, or lower `workers`.") from error
-                time.sleep(0.2)
+        self.tools()  # asking for them is a step, which must not be the episode's
+        self._stats = EpisodeStats()
+        return self._observe(self._reset_once_admitted(self.task(task_id).id))
 
     def step(self, action: Action) -> Observation:
         try:
@@ -93,7 +88,8 @@ class OpenEnv(Environment):
                 raise
             return Observation(f"Bad action: {error}", self._listed, error=str(error))
         self._stats.add(float(reply.get("reward") or 0))
-        return self._observe(reply)
+        seen = self._observe(reply)
+        return _as_tool_result(seen, reply["observation"]) if self._is_mcp else seen
 
     def verdict(self) -> Verdict:
         return self._rule.verdict(self._stats)
@@ -117,21 +113,54 @@ class OpenEnv(Environment):
         return schema
 
     @property
+    def _is_mcp(self) -> bool:
+        return {"tool_name", "arguments"} <= self._schema["properties"].keys() and "type" in self._schema["properties"]
+
+    @cached_property
+    def _mcp_tools(self) -> list[Tool]:
+        try:
+            self._reset_once_admitted(next(iter(self._resets)))
+            listed = self._exchange("step", {"type": "list_tools"})["observation"]["tools"]
+        finally:
+            self.close()
+        return [Tool(each["name"], each["description"], each["input_schema"]) for each in listed]
+
+    @property
+    def _has_options(self) -> bool:
+        return len(self._schema["properties"]) > 1
+
+    @property
     def _only_field(self) -> str | None:
         """An action with one required field is played as a command."""
         required = self._schema.get("required", [])
-        return required[0] if len(required) == 1 else None
+        return required[0] if len(required) == 1 and not self._is_mcp else None
 
     def _payload(self, action: Action) -> dict[str, Any]:
         field = self._only_field
-        if not field and action.name == "step":
+        if self._is_mcp:
+            return {"type": "call_tool", "tool_name": action.name, "arguments": action.args}
+        if action.name == "step" and (self._has_options or not field):
             return action.args
         if not field or action.command is None:
-            raise _ServerError("VALIDATION_ERROR", f"the only tool is {self.tools()[0].name}; see its schema.")
+            raise _ServerError("VALIDATION_ERROR", f"use the tool {self.tools()[0].name}; see its schema.")
         if self._schema["properties"][field].get("type") != "string":
             with suppress(ValueError):
                 return {field: json.loads(action.command)}
         return {field: action.command}
+
+    def _reset_once_admitted(self, task_id: str) -> dict[str, Any]:
+        arguments = {key: value for key, value in self._resets[task_id].items() if key != "goal"}
+        deadline = time.monotonic() + _CAPACITY_WAIT_SECONDS
+        while True:
+            try:
+                return self._exchange("reset", arguments)
+            except _ServerError as error:
+                self.close()
+                if error.code != "CAPACITY_REACHED":
+                    raise
+                if time.monotonic() > deadline:
+                    raise EnvrigError(f"{error} Raise its max_concurrent_envs, or lower `workers`.") from error
+                time.sleep(0.2)
 
     def _exchange(self, kind: str, data: dict[str, Any]) -> dict[str, Any]:
         try:
@@ -157,6 +186,18 @@ class OpenEnv(Environment):
         self._listed = [str(each) for each in listed] if listed is not None and self._only_field else None
         text = seen["text"] if isinstance(seen.get("text"), str) else json.dumps(seen, ensure_ascii=False)
         return Observation(text, self._listed, done=done)
+
+
+def _as_tool_result(seen: Observation, call: dict[str, Any]) -> Observation:
+    match call:
+        case {"error": {"error_type": "transport_error", "message": message}}:
+            raise EnvrigError(f"the OpenEnv server could not reach its tool: {message}")
+        case {"error": {"message": str(message)}}:
+            return replace(seen, text=message, error=message)
+        case {"result": {"content": [_, *_] as parts} as result} if all("text" in part for part in parts):
+            text = "\n".join(part["text"] for part in parts)
+            return replace(seen, text=text, error=text if result.get("is_error") else None)
+    return seen
 
 
 def _task_id(reset: dict[str, Any]) -> str:

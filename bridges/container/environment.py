@@ -11,11 +11,13 @@ from envrig import EnvrigError, Observation, Task, Verdict, Workspace, tool
 from envrig.envs.workspaces.environment import WorkspaceEnvironment
 from envrig.envs.workspaces.images import base_images
 from envrig.envs.workspaces.local import OPT_IN
-from envrig.envs.workspaces.workspace import failure_of, files_under
+from envrig.envs.workspaces.workspace import failure_of, files_under, run_checked
 from envrig.utils.identity import digest
 
 from . import grading
-from .tasks import TaskConfig, read_folders, read_lines
+from .artifacts import UnusableArtifactsError, collect
+from .harbor import read_folders
+from .tasks import Grader, TaskConfig, read_lines
 
 _MAX_PULLED_TO_LIST = 4
 
@@ -31,6 +33,7 @@ class ContainerTasks(WorkspaceEnvironment):
         protected: Paths of the image that are put back as they were before the tests run.
         base_image: The build argument BASE_IMAGE.
         keep_processes: What the agent left running stays so during the tests.
+        test_network: A separate container for the tests has the network, even where the agent's has none.
     """
 
     data: str
@@ -41,6 +44,7 @@ class ContainerTasks(WorkspaceEnvironment):
     base_image: str = ""
     test_seconds: PositiveFloat = 500
     keep_processes: bool = False
+    test_network: bool = False
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -73,10 +77,9 @@ class ContainerTasks(WorkspaceEnvironment):
         return f"{task.goal}\n\nYou have a shell. Each command starts afresh in the work folder. Submit when done."
 
     def open_workspace(self) -> Workspace:
-        image = self._config.image
-        if isinstance(image, Path):
-            image = self._kind.build(image, self._build_arguments, self._config.build_seconds)
-        workspace = self._new_workspace(image, **self._config.spec)
+        config = self._config
+        workspace = self._new_workspace(self._image_of(config), **config.spec)
+        self._has_service = not config.test_command and _prepare_as_harbor(workspace, config)
         self._protected_archive = grading.save_protected(workspace, self.protected) if self.protected else b""
         return workspace
 
@@ -100,10 +103,15 @@ class ContainerTasks(WorkspaceEnvironment):
     def _build_arguments(self) -> dict[str, str]:
         return {"BASE_IMAGE": self.base_image} if self.base_image else {}
 
+    def _image_of(self, part: TaskConfig | Grader) -> str:
+        if isinstance(part.image, Path):
+            return self._kind.build(part.image, self._build_arguments, part.build_seconds)
+        return part.image
+
     def _images_of(self, config: TaskConfig) -> list[str]:
-        if isinstance(config.image, Path):
-            return base_images(config.image, self._build_arguments)
-        return [config.image] if config.image else []
+        images = [part.image for part in (config, config.grader) if part and part.image]
+        named = (base_images(each, self._build_arguments) if isinstance(each, Path) else [each] for each in images)
+        return [name for names in named for name in names]
 
     def _solve(self) -> str | None:
         config, self._verdict, self._untouched = self._config, None, False
@@ -116,10 +124,37 @@ class ContainerTasks(WorkspaceEnvironment):
 
     def _grade(self) -> Verdict:
         workspace = self._workspace
-        if not (self.keep_processes or self._untouched):
+        if self._config.grader:
+            return self._grade_apart(self._config.grader)
+        if not (self.keep_processes or self._has_service or self._untouched):
             workspace.end_processes()  # or one could wait for the tests, and then write their reward
         if self.protected and (
             failure := grading.restore_protected(workspace, self.protected, self._protected_archive)
         ):
             return Verdict.of(False, reason=f"env.protected could not be put back: {failure}")
         return grading.grade(workspace, self._config, self.test_seconds, self._untouched)
+
+    def _grade_apart(self, grader: Grader) -> Verdict:
+        try:
+            artifacts = collect(self._workspace, grader.artifacts)
+        except UnusableArtifactsError as error:
+            return grading.failure(str(error), self._untouched)
+        with self._new_workspace(self._image_of(grader), self.test_network, **grader.spec) as workspace:
+            workspace.run_entrypoint()
+            if not self._config.tests:
+                run_checked(workspace, "chmod +x /tests/test.sh", "find the tests in their image", grading.ROOT)
+            workspace.put(artifacts)
+            verdict = grading.grade(workspace, self._config, self.test_seconds, self._untouched)
+            if not verdict.success:
+                workspace.check_disk_space(beside=self._open)
+            return verdict
+
+
+def _prepare_as_harbor(workspace: Workspace, config: TaskConfig) -> bool:
+    """Returns whether the image has started a service."""
+    make_folders = "mkdir -p /logs/agent /logs/artifacts && chmod 777 /logs/agent /logs/artifacts && pwd"
+    workdir = run_checked(workspace, make_folders, "make the folders under /logs", grading.ROOT).strip()
+    has_service = workspace.run_entrypoint()
+    if config.files:
+        workspace.put(files_under(config.files, workdir))
+    return has_service

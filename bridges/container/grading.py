@@ -1,4 +1,4 @@
-"""Run a task's tests in the workspace that the agent has left."""
+"""Run a task's tests in a workspace that holds the agent's work."""
 
 import shlex
 from collections.abc import Sequence
@@ -17,15 +17,15 @@ _FEEDBACK_CHARACTERS = 2000
 _REWARD_FILES = (f"{_LOGS}/reward.json", f"{_LOGS}/reward.txt")
 _REWARD: TypeAdapter[float | dict[str, float]] = TypeAdapter(FiniteFloat | dict[str, FiniteFloat])
 _NOT_RUNNABLE = (126, 127)
-_ROOT = "0"
+ROOT = "0"
 
 
 def save_protected(workspace: Workspace, paths: Sequence[str]) -> bytes:
     archive = shlex.quote(workspace.locate(_ARCHIVE))
     command = f'mkdir -p "$(dirname {archive})" && tar -cPf {archive} -- {shlex.join(paths)}'
-    run_checked(workspace, command, "save env.protected", _ROOT)
+    run_checked(workspace, command, "save env.protected", ROOT)
     packed = workspace.get(_ARCHIVE) or b""
-    workspace.run(f"rm {archive}", 60, user=_ROOT)
+    workspace.run(f"rm {archive}", 60, user=ROOT)
     return packed
 
 
@@ -33,22 +33,21 @@ def restore_protected(workspace: Workspace, paths: Sequence[str], packed: bytes)
     """Puts the paths back as they were, and says what stood in the way."""
     workspace.put({_ARCHIVE: packed})
     command = f"rm -rf -- {shlex.join(paths)} && tar -xPof {shlex.quote(workspace.locate(_ARCHIVE))}"
-    return failure_of(workspace.run(command, 600, user=_ROOT))
+    return failure_of(workspace.run(command, 600, user=ROOT))
 
 
 def grade(workspace: Workspace, config: TaskConfig, seconds: float, untouched: bool) -> Verdict:
     """Tests that cannot finish are an error on an untouched task, and otherwise the agent's doing."""
     folders = [_TESTS, _LOGS] if config.tests else [_LOGS]
     emptied = list(map(workspace.locate, folders))
-    # Without capabilities, even root may be unable to make or remove a folder in /. The engine can.
     empty = f"find -H {shlex.join(emptied)} -mindepth 1 -delete"
     if not untouched:
-        workspace.run(f"rm -f {shlex.join(emptied)}", 60, user=_ROOT)  # a file or link in a folder's place
+        workspace.run(f"rm -f {shlex.join(emptied)}", 60, user=ROOT)  # a file or link in a folder's place
     workspace.put({f"{path}/.made": b"" for path in folders})
-    failure = failure_of(workspace.run(f"{empty} && chmod 777 {shlex.quote(emptied[-1])}", 600, user=_ROOT))
+    problem = failure_of(workspace.run(f"{empty} && chmod 777 {shlex.quote(emptied[-1])}", 600, user=ROOT))
     # Looked at from outside, since the agent may have replaced those commands.
-    if failure or any(workspace.get(file) is not None for file in _REWARD_FILES):
-        return _failure(f"the place for the tests could not be cleared: {failure or 'a reward file stayed'}", untouched)
+    if problem or any(workspace.get(file) is not None for file in _REWARD_FILES):
+        return failure(f"the place for the tests could not be cleared: {problem or 'a reward file stayed'}", untouched)
     if config.tests:
         workspace.put(files_under(config.tests, _TESTS))
     variables = {**config.verifier.env, "TESTS": workspace.locate(_TESTS)}
@@ -57,9 +56,9 @@ def grade(workspace: Workspace, config: TaskConfig, seconds: float, untouched: b
         command, config.verifier.timeout_sec or seconds, user=config.verifier.user, variables=variables
     )
     rewards = [] if config.test_command else [workspace.get(file) for file in _REWARD_FILES]
-    workspace.run(empty, 600, user=_ROOT)
+    workspace.run(empty, 600, user=ROOT)
     if result.stopped or (config.test_command and result.exit_code in _NOT_RUNNABLE):
-        return _failure(f"the tests did not finish: {failure_of(result)}", untouched)
+        return failure(f"the tests did not finish: {failure_of(result)}", untouched)
     if config.test_command:
         return _with_output(Verdict.of(result.exit_code == 0), result.text)
     if (written := next((each for each in rewards if each is not None), None)) is None:
@@ -73,7 +72,7 @@ def _with_output(verdict: Verdict, output: str) -> Verdict:
     return verdict if verdict.success else replace(verdict, feedback=output[-_FEEDBACK_CHARACTERS:].strip())
 
 
-def _failure(reason: str, untouched: bool) -> Verdict:
+def failure(reason: str, untouched: bool) -> Verdict:
     if untouched:
         raise EnvrigError(reason)
     return Verdict.of(False, reason, reason=reason)
@@ -81,7 +80,8 @@ def _failure(reason: str, untouched: bool) -> Verdict:
 
 def _verdict_from(written: bytes) -> Verdict:
     try:
-        reward = _REWARD.validate_json(written)
+        is_map = written.lstrip().startswith(b"{")
+        reward = _REWARD.validate_json(written) if is_map else _REWARD.validate_python(written.strip())
     except ValidationError:
         reward = {}
     if reward == {}:

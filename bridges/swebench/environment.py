@@ -32,6 +32,7 @@ class SweBench(WorkspaceEnvironment):
         data: A JSONL or Parquet file, or a folder with one. Without it, `dataset` comes from the hub.
         train_from: A file or dataset to learn from. What the other has beyond it is then held out.
         base_image: Build local images on this one, by the recipes under `data`.
+        test_network: The container of the tests has the network, even where the agent's has none.
     """
 
     data: str = ""
@@ -39,6 +40,7 @@ class SweBench(WorkspaceEnvironment):
     train_from: str = ""
     base_image: str = ""
     test_seconds: PositiveFloat = 1800
+    test_network: bool = False
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -98,7 +100,7 @@ class SweBench(WorkspaceEnvironment):
         if patch is None:
             return self._verdict(b"", "no patch could be taken: the repository is wrecked, or the change too large")
         if (key := digest(self._instance.instance_id, patch.hex())) not in self._verdicts:
-            with self._checkout() as grader:
+            with self._checkout(self.test_network) as grader:
                 reason = why_unresolved(grader, self._instance, patch, self.test_seconds, self._builds_itself)
                 if reason:
                     grader.check_disk_space(beside=self._open)
@@ -116,8 +118,8 @@ class SweBench(WorkspaceEnvironment):
 
         return apply
 
-    def _checkout(self) -> Workspace:
-        wanted: dict[str, Any] = {"workdir": repository.FOLDER, "memory_mb": 4096}
+    def _checkout(self, allow_network: bool = False) -> Workspace:
+        wanted: dict[str, Any] = {"workdir": repository.FOLDER, "memory_mb": 4096, "allow_network": allow_network}
         if self._recipe:
             return self._new_workspace(local_image(self._recipe, self.base_image), **wanted)
         # That file activates the conda environment of an official image.

@@ -365,6 +365,8 @@ def _setup(settings: list[str] | None) -> "Setup":
 
 
 def main() -> None:
+    if sys.platform == "win32":
+        sys.exit("envrig: its workers need Linux or macOS. On Windows, install and run it in WSL.")
     tune_gc()
     log_to_stderr()
     sys.path.insert(0, "")  # the stages find a user's modules in this folder, and so must every command

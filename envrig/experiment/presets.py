@@ -135,6 +135,21 @@ tasks.jsonl and checks/ show the other form, an image and a test command. The to
 """,
         example="container",
     ),
+    "harbor": Preset(
+        next_steps=f"""Put published Harbor tasks, such as Terminal-Bench, into tasks/ in that folder, or set env.data.
+As under Harbor, the agent's commands can reach the network. Try the tasks first: envrig check container
+{_NEEDS_A_MODEL}""",
+        settings=(
+            *_MODELS,
+            "env.bridge=container",
+            "env.data=tasks",
+            "env.network=true",
+            "env.command_seconds=900",
+            "env.max_steps=100",
+            "env.timeout=14400",
+            "llm.concurrency=4",
+        ),
+    ),
     "alfworld": _as_in_the_paper(
         "Get the games: pip install alfworld && alfworld-download. If they are not in ~/.cache/alfworld, set env.data.",
         0.5,
@@ -149,6 +164,7 @@ tasks.jsonl and checks/ show the other form, an image and a test command. The to
         0.5,
         "env.bridge=swebench",
         "env.train_from=SWE-bench/SWE-bench_Lite",
+        "env.test_network=true",
         "env.train_tasks=100",
         "env.eval_tasks=407",
         "env.max_steps=250",

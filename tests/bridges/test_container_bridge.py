@@ -1,8 +1,10 @@
+import io
 import json
 import os
 import shutil
 import signal
 import subprocess
+import tarfile
 import threading
 
 import pytest
@@ -12,6 +14,7 @@ from scripted import acting, calling
 
 import envrig
 from envrig import Action, EnvrigError
+from envrig.bridges.container.artifacts import files_in
 from envrig.envs.workspaces.container import LABEL, Container
 from envrig.envs.workspaces.engine import engine
 from envrig.testing import ScriptedEndpoint
@@ -80,6 +83,7 @@ def test_a_container_killed_between_steps_is_an_error_and_no_failure(started):
     [
         ("""echo 0 > reward.txt; echo '{"reward": 1, "style": 0.2}' > reward.json""", (True, 1)),
         ("""echo '{"a": 1, "b": 0.5}' > reward.json""", (False, 0.75)),
+        ("echo .50 > reward.txt", (False, 0.5)),
         ("echo NaN > reward.txt", "no finite number"),
         ("touch reward.txt", "no finite number"),
         ("true", "no reward file.*env.network"),
@@ -120,6 +124,57 @@ def test_a_stages_commands_take_none_of_the_agents_time(started, task):
     env = envrig.wrap(started(), envrig.Contract(use="shorten", args={"characters": 99}), envrig.Stage(actions=[slow]))
     assert not env.reset("task").done
     assert env.step(slow).done
+
+
+@pytest.mark.slow
+def test_a_separate_verifier_gets_the_artifacts_and_nothing_else(started, task):
+    (task / "task.toml").write_text(
+        'artifacts = ["/app/answer.txt", {source = "/out", exclude = ["*.tmp"]}, "/absent"]\n'
+        '[verifier]\nenvironment_mode = "separate"\ncollect = []\n[verifier.env]\nWANTED = "${WANTED:-2}"'
+    )
+    (task / "tests" / "Dockerfile").write_text("ARG BASE_IMAGE\nFROM $BASE_IMAGE\nWORKDIR /app\nCOPY . /tests/")
+    (task / "tests" / "test.sh").write_text(
+        '#!/bin/bash\nfind /app /out /logs/artifacts -type f | sort\n[ "$(cat answer.txt)" = "$WANTED" ]\n'
+        "echo $(( $? == 0 )) > /logs/verifier/reward.txt\n"
+    )
+    env = started()
+    bash(env, "mkdir /out; touch /out/{a,b.tmp} /logs/artifacts/c other; echo 3 > answer.txt")
+    assert env.verdict().feedback.split() == ["/app/answer.txt", "/logs/artifacts/c", "/out/a"]
+    bash(env, "echo 2 > answer.txt")
+    assert env.verdict().success
+
+
+def test_an_archive_of_artifacts_can_place_nothing_outside_their_folder():
+    packed = io.BytesIO()
+    with tarfile.open(fileobj=packed, mode="w") as archive:
+        for name in ("./out/kept", "./out/../bin/sh", "/tests/test.sh", "./outer"):
+            archive.addfile(tarfile.TarInfo(name), io.BytesIO())
+        link = tarfile.TarInfo("./out/link")
+        link.type, link.linkname = tarfile.SYMTYPE, "/tests"
+        archive.addfile(link)
+    assert files_in(packed.getvalue(), "/out") == {"/out/kept": b""}
+    assert "/tests/test.sh" not in files_in(packed.getvalue(), "/")
+
+
+@pytest.mark.slow
+def test_a_service_that_the_entrypoint_starts_is_there_for_the_agent_and_the_tests(started, task):
+    with (task / "environment" / "Dockerfile").open("a") as file:
+        file.write("""ENTRYPOINT ["sh", "-c", "sleep 999 & echo $! > /pid; exec \\"$@\\"", "-"]\n""")
+    (task / "tests" / "test.sh").write_text(
+        "#!/bin/bash\ngrep -q 999 /proc/$(cat /pid)/cmdline\necho $(( $? == 0 )) > /logs/verifier/reward.txt\n"
+    )
+    env = started()
+    assert bash(env, "grep -c 999 /proc/$(cat /pid)/cmdline").text == "1"
+    assert env.verdict().success
+
+
+def test_a_ready_image_gets_the_environments_files_and_the_agent_no_canary(started, task, image):
+    (task / "environment" / "Dockerfile").unlink()
+    (task / "task.toml").write_text(f"[environment]\ndocker_image = '{image}'\nworkdir = '/app'")
+    (task / "instruction.md").write_text("<!-- a CANARY 1 -->\r\n# canary 2\r\n\r\nCount the canary's errors.")
+    env = started()
+    assert env.tasks()[0].goal == "Count the canary's errors."
+    assert bash(env, "ls . /logs").text.split() == [".:", "requests.txt", "/logs:", "agent", "artifacts"]
 
 
 def test_older_keys_count(started, task):

@@ -160,6 +160,23 @@ def test_openenvs_own_client_plays_four_episodes_at_once(served):
 
 
 @pytest.mark.slow
+def test_the_tools_of_an_mcp_environment_are_listed_and_called_with_arguments():
+    rule = "'hi hi' in str(observation)"
+    with (
+        server(ROOT / "tests" / "support", sys.executable, "mcp_server.py") as url,
+        envrig.make("openenv", url=url, success=rule) as env,
+    ):
+        [tool] = env.tools()
+        assert (tool.name, list(tool.parameters["properties"])) == ("repeat", ["words", "times"])
+        env.reset("seed-1")
+        assert env.step(envrig.Action("repeat", {"times": 2})).error
+        assert env.step(envrig.Action("shout")).error
+        assert not env.verdict().success
+        assert env.step(envrig.Action("repeat", {"words": "hi", "times": 2})).text == "hi hi"
+        assert env.verdict().success
+
+
+@pytest.mark.slow
 def test_our_server_is_a_bridge_again(served):
     with envrig.make("openenv", url=served, success="observation['success']") as env:
         assert envrig.play(Scripted("up", "up", "submit"), env, "seed-5").won

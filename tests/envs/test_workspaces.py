@@ -59,12 +59,11 @@ def test_no_variable_of_the_host_gets_in(workspace, monkeypatch):
     assert "sk-canary" not in listed
 
 
-def test_a_container_has_no_network_and_no_capabilities(container):
-    assert container.run("ls /sys/class/net; grep CapEff /proc/self/status", 30).text.split() == [
-        "lo",
-        "CapEff:",
-        "0" * 16,
-    ]
+def test_a_container_has_no_network_and_only_root_has_rights_and_only_over_its_own_files(container):
+    assert container.run("ls /sys/class/net; touch /made && chown 7 /made", 30).text.split() == ["lo"]
+    root, other = (container.run("grep CapEff /proc/self/status", 30, user=user).text.split()[1] for user in "07")
+    chown_to_setuid_and_low_ports = 0b100_1111_1011
+    assert (int(root, 16), int(other, 16)) == (chown_to_setuid_and_low_ports, 0)
 
 
 @pytest.mark.slow

@@ -169,7 +169,9 @@ def play_solution(env: Environment, task: Task) -> tuple[bool | None, str]:
         refusal = refusal or (f"{action!s:.200} got: {seen.error:.200}" if seen.error else "")
         if seen.done:
             break
-    return env.verdict().success, refusal
+    verdict = env.verdict()
+    said = "" if verdict.success or not verdict.feedback else f"The grader said: {verdict.feedback[-500:]}"
+    return verdict.success, refusal or said
 
 
 CHECKS: dict[str, Callable[[Environment, Sequence[Task]], str | None]] = {

@@ -2,6 +2,7 @@
 
 import io
 import os
+import shlex
 import socket
 import tarfile
 import threading
@@ -29,13 +30,16 @@ from envrig.envs.workspaces.workspace import (
     read_limited,
     shell_argv,
 )
-from envrig.utils.errors import EnvrigError
+from envrig.utils.errors import EnvrigError, UnavailableError
 from envrig.utils.identity import data_digest
 
 LABEL = "envrig.owner"  # the host, pid and start time of the process that made a container
 _CLOCK_DRIFT_SECONDS = 60
 # Process 1 takes no signal from inside, so no command can end the container by killing its sleep.
 _IDLE = ["/bin/sh", "-c", "PATH=/usr/bin:/bin; while :; do sleep 86400; done"]
+# Root keeps its rights over the container's own files, users and processes, which tasks are written for.
+_DROPPED = "AUDIT_WRITE", "MKNOD", "NET_RAW", "SETFCAP", "SETPCAP", "SYS_CHROOT"
+_COUNT_PROCESSES = "set -- /proc/[0-9]*; echo $#"
 
 
 class _NotStartedError(EnvrigError):
@@ -48,11 +52,12 @@ class Container(Workspace):
     def __init__(self, spec: WorkspaceSpec) -> None:
         super().__init__(spec)
         self._api = engine()
-        image_id(spec.image)
+        image_id(spec.image, spec.max_images)
+        added = [name.upper() for name in spec.capabilities]
         limits = self._api.create_host_config(
             network_mode=None if spec.network else "none",
-            cap_drop=["ALL"],
-            cap_add=list(spec.capabilities),
+            cap_drop=[name for name in _DROPPED if name not in {each.removeprefix("CAP_") for each in added}],
+            cap_add=added,
             security_opt=["no-new-privileges"],
             mem_limit=f"{spec.memory_mb}m",
             memswap_limit=f"{spec.memory_mb}m",
@@ -114,6 +119,17 @@ class Container(Workspace):
             entry = archive.next()
             file = archive.extractfile(entry) if entry and entry.isfile() else None
             return file.read() if file else None
+
+    def run_entrypoint(self) -> bool:
+        with engine_errors(f"look up the image '{self.spec.image}'"):
+            entrypoint = (self._api.inspect_image(self.spec.image).get("Config") or {}).get("Entrypoint")
+        if not entrypoint:
+            return False
+        # Most end by running the command that they are given. One that serves for ever gets 20 s to start.
+        start = f"{shlex.join([*entrypoint, 'true'])} > /dev/null 2>&1 &"
+        wait = "n=0; while [ $((n += 1)) -le 200 ] && kill -0 $! 2> /dev/null; do sleep 0.1; done"
+        counts = self.run(f"{_COUNT_PROCESSES}; {start} {wait}; {_COUNT_PROCESSES}", 120).text.split()
+        return len(set(counts)) > 1
 
     def end_processes(self) -> None:
         with engine_errors("restart a container; was it killed?"):
@@ -228,7 +244,7 @@ def _is_dead(host: str, pid: str, start_time: str) -> bool:
 def _base_id(image: str) -> str | None:
     try:
         return image_id(image)
-    except EnvrigError:
-        if image.startswith("localhost/"):
+    except EnvrigError as error:
+        if image.startswith("localhost/") or isinstance(error, UnavailableError):
             raise
         return None  # the builder may yet get it, as for another platform

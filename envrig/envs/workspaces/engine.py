@@ -1,9 +1,10 @@
 """The container engine: its client, and pulling and building images."""
 
 import os
+import re
 import tempfile
 from collections.abc import Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import cache
 from pathlib import Path
 
@@ -11,10 +12,13 @@ import docker
 from docker.errors import DockerException, ImageNotFound
 from filelock import FileLock
 
-from envrig.envs.workspaces.images import record_image_id
+from envrig.envs.workspaces.images import pulled_images, record_image_id, record_pull, record_use
 from envrig.envs.workspaces.local import OPT_IN
 from envrig.utils.errors import EnvrigError, UnavailableError
 from envrig.utils.identity import digest
+
+_OTHER_PLATFORM = re.compile(r"no matching manifest|no image found in", re.IGNORECASE)
+_NOT_THE_TASKS_FAULT = re.compile(r"toomanyrequests|too many requests|no space left on device", re.IGNORECASE)
 
 
 @cache
@@ -39,16 +43,49 @@ def engine_errors(doing: str) -> Iterator[None]:
         raise EnvrigError(f"the container engine could not {doing}: {getattr(error, 'explanation', error)}") from error
 
 
-def image_id(image: str) -> str:
-    """Pulls the image if it is not here yet."""
-    with engine_errors(f"find or pull the image '{image}'"):
-        if not (found := local_id(image)):
-            if image.startswith("localhost/"):
-                raise EnvrigError(f"the container engine has no image '{image}'. Build it, or name another.")
-            engine().pull(image)
-            found = str(engine().inspect_image(image)["Id"])
+def image_id(image: str, max_images: int | None = None) -> str:
+    """Pulls the image if it is not here yet. With `max_images`, older ones that envrig pulled make room for it."""
+    if not (found := local_id(image)):
+        if image.startswith("localhost/"):
+            raise EnvrigError(f"the container engine has no image '{image}'. Build it, or name another.")
+        if max_images:
+            _remove_pulled(keep=max_images - 1)
+        found = _pull(image)
+        record_pull(image, found)
+    elif max_images:
+        record_use(image)
     record_image_id(image, found)
     return found
+
+
+def _pull(image: str) -> str:
+    problem = _why_not_pulled(image)
+    if _OTHER_PLATFORM.search(problem):  # benchmarks publish for x86-64, which other machines emulate
+        problem = _why_not_pulled(image, "linux/amd64")
+    if found := local_id(image):
+        return found
+    if "manifest unknown" in problem or _OTHER_PLATFORM.search(problem):
+        raise EnvrigError(f"the registry has no image '{image}' for this machine: {problem}")
+    raise UnavailableError(
+        f"the image '{image}' could not be pulled: {problem}\nCheck its name, the network and your login to the "
+        "registry, which also raises a limit on pulls. If the disk is full, set env.max_images. Then run again."
+    )
+
+
+def _why_not_pulled(image: str, platform: str | None = None) -> str:
+    """A pull that fails midway says so only in its stream."""
+    try:
+        events = engine().pull(image, stream=True, decode=True, platform=platform)
+        return " ".join(str(event["error"]) for event in events if event.get("error"))
+    except (DockerException, OSError) as error:
+        return str(getattr(error, "explanation", None) or error)
+
+
+def _remove_pulled(keep: int) -> None:
+    here = [name for name, pulled_id in pulled_images() if local_id(name) == pulled_id]
+    for name in here[keep:]:
+        with suppress(DockerException):  # the engine keeps one that a container uses
+            engine().remove_image(name)
 
 
 def local_id(image: str) -> str | None:
@@ -78,4 +115,5 @@ def _build(image: str, folder: Path, arguments: Mapping[str, str], seconds: floa
         for event in engine().build(str(folder), image, **options):
             log += event.get("stream", "")
             if "error" in event:
-                raise EnvrigError(f"the image of {folder} did not build: {event['error'].strip()}\n{log[-1500:]}")
+                kind = UnavailableError if _NOT_THE_TASKS_FAULT.search(event["error"]) else EnvrigError
+                raise kind(f"the image of {folder} did not build: {event['error'].strip()}\n{log[-1500:]}")

@@ -33,6 +33,7 @@ class WorkspaceEnvironment(ToolEnvironment):
     cpus: PositiveFloat | None = None
     processes: Annotated[int, Field(ge=16)] = 512
     capabilities: tuple[str, ...] = ()
+    max_images: PositiveInt | None = None
     command_seconds: PositiveFloat = 60
     output_characters: PositiveInt = 10_000
 
@@ -88,12 +89,12 @@ class WorkspaceEnvironment(ToolEnvironment):
         self._submitted = True
         return "Submitted."
 
-    def _new_workspace(self, image: str, **task_spec: Any) -> Workspace:
+    def _new_workspace(self, image: str, allow_network: bool = False, **task_spec: Any) -> Workspace:
         """The user's limits overrule those that a task wants, and a task may only refuse the network."""
         limits: dict[str, Any] = {"memory_mb": self.memory_mb, "cpus": self.cpus, "processes": self.processes}
         settings = {key: value for key, value in [*task_spec.items(), *limits.items()] if value is not None}
-        settings["network"] = self.network and settings.get("network", True)
-        return self._kind(WorkspaceSpec(image, capabilities=self.capabilities, **settings))
+        settings["network"] = (self.network or allow_network) and settings.get("network", True)
+        return self._kind(WorkspaceSpec(image, capabilities=self.capabilities, max_images=self.max_images, **settings))
 
     @property
     def _workspace(self) -> Workspace:

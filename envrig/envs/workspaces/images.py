@@ -8,6 +8,7 @@ import os
 import re
 import secrets
 import sqlite3
+import time
 from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
 from pathlib import Path
@@ -17,6 +18,7 @@ from envrig.utils.errors import EnvrigError
 _VARIABLE = re.compile(r"\$(?:(\w+)|\{(\w+)(?::?([-+])([^}]*))?\})")
 _SOURCE = re.compile(r"--from=(\S+)|--mount=(?:\S*,)?from=([^\s,]+)")
 _TABLE = "CREATE TABLE IF NOT EXISTS images (name TEXT PRIMARY KEY, stand_in TEXT, first_id TEXT, last_id TEXT)"
+_PULLS = "CREATE TABLE IF NOT EXISTS pulls (name TEXT PRIMARY KEY, id TEXT, used REAL)"
 _SEEN = """INSERT INTO images VALUES (:name, iif(:id IS NULL, :stand_in, NULL), :id, :id)
     ON CONFLICT (name) DO UPDATE SET first_id = coalesce(first_id, :id), last_id = coalesce(:id, last_id)"""
 _ARRIVED = "UPDATE images SET first_id = coalesce(first_id, :id), last_id = :id WHERE name = :name"
@@ -77,6 +79,22 @@ def record_image_id(name: str, image_id: str) -> None:
             database.execute(_ARRIVED, {"name": name, "id": image_id})
 
 
+def record_pull(name: str, image_id: str) -> None:
+    with _database() as database:
+        database.execute("INSERT OR REPLACE INTO pulls VALUES (?, ?, ?)", [name, image_id, time.time()])
+
+
+def record_use(name: str) -> None:
+    with _database() as database:
+        database.execute("UPDATE pulls SET used = ? WHERE name = ?", [time.time(), name])
+
+
+def pulled_images() -> list[tuple[str, str]]:
+    """The names and ids of those that envrig pulled, the last used first."""
+    with _database() as database:
+        return database.execute("SELECT name, id FROM pulls ORDER BY used DESC").fetchall()
+
+
 def _database_path() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser() / "envrig" / "images.sqlite"
 
@@ -87,6 +105,7 @@ def _database() -> Iterator[sqlite3.Connection]:
         _database_path().parent.mkdir(parents=True, exist_ok=True)
         with closing(sqlite3.connect(_database_path(), timeout=60)) as database, database:
             database.execute(_TABLE)
+            database.execute(_PULLS)
             yield database
     except (sqlite3.Error, OSError) as error:
         raise EnvrigError(

@@ -65,6 +65,7 @@ class WorkspaceSpec:
     cpus: float | None = None
     processes: int = 512
     capabilities: tuple[str, ...] = ()
+    max_images: int | None = None
 
 
 @dataclass(frozen=True)
@@ -114,6 +115,10 @@ class Workspace(ABC):
     @abstractmethod
     def close(self) -> None:
         """Remove the workspace."""
+
+    def run_entrypoint(self) -> bool:
+        """Run the image's ENTRYPOINT, if it has one. Returns whether that has left a service running."""
+        return False
 
     def locate(self, path: str) -> str:
         """What a command has to call a path of `put` or `get`."""

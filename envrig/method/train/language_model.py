@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 from datasets import Dataset
+from huggingface_hub import constants as hub
 from transformers import AutoModelForCausalLM, AutoTokenizer
 from trl import GRPOConfig, GRPOTrainer
 
@@ -46,6 +47,7 @@ class ModelTraining:
             save_strategy="no",
             report_to="none",
         )
+        hub.HF_HUB_DISABLE_TELEMETRY = True  # or TRL reports that it was used
         trainer = GRPOTrainer(
             self._model,
             reward_funcs=_verifier,

@@ -1,0 +1,54 @@
+"""Take a task's artifacts out of the agent's container."""
+
+import io
+import posixpath
+import shlex
+import tarfile
+from collections.abc import Sequence
+from pathlib import PurePosixPath
+
+from envrig import EnvrigError, Workspace
+from envrig.envs.workspaces.workspace import MAX_FILE_BYTES, FileTooLargeError
+
+from .tasks import Artifact
+
+_ARCHIVE = "/tmp/artifacts.tar"
+
+
+class UnusableArtifactsError(EnvrigError):
+    """What the agent left cannot be handed to the tests."""
+
+
+def collect(workspace: Workspace, artifacts: Sequence[Artifact]) -> dict[str, bytes]:
+    """By path. One that is absent is left out, for the tests to miss."""
+    files: dict[str, bytes] = {}
+    for artifact in artifacts:
+        source = posixpath.normpath(artifact.source)
+        options = shlex.join([*(f"--exclude={pattern}" for pattern in artifact.exclude), "-C", "/", f".{source}"])
+        try:
+            if (content := workspace.get(source)) is not None:
+                files[source] = content
+                continue
+            packed = workspace.run(
+                f"rm -rf {_ARCHIVE}; ! [ -d {shlex.quote(source)} ] || tar -cf {_ARCHIVE} {options}", 600, user="0"
+            )
+            if packed.exit_code not in (0, 1):  # 1 is for a file that changed meanwhile
+                raise UnusableArtifactsError(f"{source} could not be packed: {packed.text[-500:]}")
+            if archive := workspace.get(_ARCHIVE):
+                files |= files_in(archive, source)
+        except (FileTooLargeError, tarfile.TarError) as error:
+            raise UnusableArtifactsError(f"{source} could not be taken: {error}") from error
+    return files
+
+
+def files_in(packed: bytes, source: str) -> dict[str, bytes]:
+    """The agent may have replaced `tar`, so only plain files under `source` count, and none in the tests' place."""
+    files, size = {}, 0
+    with tarfile.open(fileobj=io.BytesIO(packed), mode="r:") as archive:
+        for entry in archive:
+            path = PurePosixPath(posixpath.normpath(f"/{entry.name.lstrip('/')}"))
+            if entry.isfile() and path.is_relative_to(source) and not path.is_relative_to("/tests"):
+                if (size := size + entry.size) > MAX_FILE_BYTES:  # a sparse file packs to nothing
+                    raise FileTooLargeError(source)
+                files[str(path)] = file.read() if (file := archive.extractfile(entry)) else b""
+    return files
