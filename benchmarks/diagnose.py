@@ -1,11 +1,12 @@
 """How well, and how fast, `envrig diagnose` works offline. Each part starts from a log file.
 
-Usage: python benchmarks/diagnose.py planted | chance | speed | labelled FOLDER
+Usage: python benchmarks/diagnose.py planted | chance | speed | labelled FOLDER | wrong FOLDER
 
 planted   Adjusted mutual information (AMI) between the clusters and the causes that were planted.
 chance    What is found when the verdicts are shuffled, so that there is nothing to find.
 speed     The whole command, on 10,000 failures and 10,000 wins.
 labelled  AMI with people's labels. FOLDER holds episodes.jsonl and labels.json.
+wrong     How many losses in the tau-bench logs in FOLDER get a first wrong call, and what their wins alone give.
 """
 
 import json
@@ -16,6 +17,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from itertools import product
 from pathlib import Path
 from statistics import mean
@@ -26,7 +28,8 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.metrics import adjusted_mutual_info_score as ami
 
 from envrig.logs.diagnosis.search import Finding, Search
-from envrig.logs.diagnosis.traces import trace_of
+from envrig.logs.diagnosis.traces import trace_of, with_tasks_apart
+from envrig.logs.diagnosis.wrong_calls import first_wrong_calls
 from envrig.logs.importing.importer import import_logs
 from envrig.results.store.episodes import stored_episodes
 from envrig.results.store.query import query_store
@@ -213,6 +216,25 @@ def labelled(folder: Path) -> None:
         print(f"TF-IDF and k-means with the true k, {name}: AMI {mean(scores):.2f}")
 
 
+def wrong(logs: Path) -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        import_logs([logs], store := Path(folder) / "logs.duckdb")
+        traces = [trace_of(each) for each in with_tasks_apart(stored_episodes(store, "true"))]
+    losses, won = [each for each in traces if not each.won], {each.task_id for each in traces if each.won}
+    shown, hidden = first_wrong_calls(traces), first_wrong_calls([replace(each, expected=None) for each in traces])
+    print(f"{sum(each.id in shown for each in losses)} of {len(losses)} losses get a call, and", end=" ")
+    print(f"{sum(each.id in shown for each in traces if each.won)} of {len(traces) - len(losses)} wins")
+    pairs = [(shown.get(each.id), hidden.get(each.id)) for each in losses if each.task_id in won]
+    same = sum(bool(a and b and (a.step, a.tool) == (b.step, b.tool)) for a, b in pairs)
+    print(f"by wins alone: of {len(pairs)} with a win, {sum(bool(b) for _, b in pairs)} get one, {same} the same")
+    leads = 0
+    for seed in range(100):
+        verdicts = random.Random(seed).sample([each.won for each in traces], len(traces))
+        found = Search([replace(each, won=won) for each, won in zip(traces, verdicts, strict=True)]).findings()
+        leads += found[0].evidence in ("strong", "grader")
+    print(f"with the verdicts shuffled, {leads} of 100 lead with a finding")
+
+
 if __name__ == "__main__":
     match sys.argv[1:]:
         case ["planted"]:
@@ -223,5 +245,7 @@ if __name__ == "__main__":
             speed()
         case ["labelled", folder]:
             labelled(Path(folder))
+        case ["wrong", folder]:
+            wrong(Path(folder))
         case _:
             sys.exit(__doc__)

@@ -224,6 +224,7 @@ def import_(
 def diagnose(
     store: Store = layout.STORE,
     guards: Annotated[Path, typer.Option(metavar="DIR", help="Where the proposed guards go.")] = Path("guards"),
+    judge: Annotated[bool, typer.Option("--judge", help="Have the designer's model give missing verdicts.")] = False,
     settings: Overrides = None,
     as_json: AsJson = False,
 ) -> None:
@@ -231,7 +232,7 @@ def diagnose(
     from envrig.cli.output import print_diagnosis
     from envrig.experiment.commands.diagnose import diagnose_store
 
-    print_diagnosis(diagnose_store(store, guards, settings or ()), as_json)
+    print_diagnosis(diagnose_store(store, guards, settings or (), judge), as_json)
 
 
 @app.command()

@@ -21,6 +21,12 @@ from envrig.utils.identity import digest
 
 MAX_CLUSTERS = 8
 _EXAMPLES = 3
+_OTHERS_FAULTS = {
+    "user": "the user's fault",
+    "task": "the task's fault",
+    "grader": "the grader's fault",
+    "unknown": "no cause found",
+}
 JoinImported = Callable[[Round, list[EpisodeRow]], tuple[list[ClusterRow], list[FailureRow], list[LeadRow]]]
 
 
@@ -90,25 +96,31 @@ def cluster_failures(
 def cluster_diagnoses(
     runner: Runner, designer: Role, embed: Embed, at: Round, jobs: Sequence[DiagnoseJob], arm: str = ""
 ) -> tuple[list[ClusterRow], list[FailureRow]]:
-    """The clusters, largest first, and their members, most typical first."""
+    """The clusters, largest first, and their members, most typical first. Others' faults follow the agent's."""
     if not jobs:
         return [], []
     diagnoses = runner.run(jobs)
     clusters: list[ClusterRow] = []
     failures: list[FailureRow] = []
-    groups = group(embed([each.description for each in diagnoses]))
+    own = [number for number, each in enumerate(diagnoses) if each.fault == "agent"]
+    groups = (
+        [[own[row] for row in rows] for rows in group(embed([diagnoses[n].description for n in own]))] if own else []
+    )
     prefix = f"{arm}-" * bool(arm) + f"s{at.seed}-r{at.number}"
     members_of = {f"{prefix}-c{number}": members for number, members in enumerate(groups, 1)}
     names = runner.run(
         [NameClusterJob(designer, key, [diagnoses[m] for m in members]) for key, members in members_of.items()]
     )
+    for fault, name in _OTHERS_FAULTS.items():
+        if members := [number for number, each in enumerate(diagnoses) if each.fault == fault]:
+            members_of[f"{prefix}-c{len(members_of) + 1}"] = members
+            names.append(name)
     for (cluster_id, members), name in zip(members_of.items(), names, strict=True):
         for rank, member in enumerate(members, 1):
             episode, found = jobs[member].failure, diagnoses[member]
+            findings = found.findings | ({} if found.fault == "agent" else {"fault": [str(found.fault)]})
             failures.append(
-                FailureRow(
-                    cluster_id, rank, episode.id, episode.task_id, found.label, found.description, found.findings
-                )
+                FailureRow(cluster_id, rank, episode.id, episode.task_id, found.label, found.description, findings)
             )
         typical = [member for member in members if diagnoses[member].label == name] or members
         if any(cluster.name == name for cluster in clusters):

@@ -157,7 +157,7 @@ def first_proposals(
     votes: dict[str, Counter[str]] = {}
     own = {row.episode_id for row in baseline}
     for failure in failures:
-        if failure.episode_id in own:
+        if failure.episode_id in own and failure.fault == "agent":
             votes.setdefault(failure.task_id, Counter())[failure.cluster_id] += 1
     lead_of = {lead.task_id: lead for lead in leads}
     proposals = []

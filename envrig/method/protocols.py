@@ -11,6 +11,8 @@ Direction = Literal["easier", "harder", "drill"]
 Ruling = Literal["accepted", "too_hard", "too_easy", "no_gain", "unchanged", "blocking", "cheating", "broken"]
 ADVICE, CONTRACT = "advice", "contract"  # the findings of a diagnosis that comes from imported logs
 
+Fault = Literal["agent", "user", "task", "grader", "unknown"]
+
 
 @dataclass(frozen=True)
 class Diagnosis:
@@ -20,11 +22,13 @@ class Diagnosis:
         label: A few words, fit to name a cluster.
         description: A sentence or two on the behaviour, not on the task. This is what is embedded.
         findings: Named observations, each with the commands that it concerns.
+        fault: Whose it was. Only the agent's faults are clustered by habit, and lead to wrappers and guards.
     """
 
     label: str
     description: str
     findings: dict[str, list[str]] = field(default_factory=dict)
+    fault: Fault = "agent"
 
 
 @dataclass(frozen=True)

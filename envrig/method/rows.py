@@ -167,6 +167,10 @@ class FailureRow:
     cited: list[int] = field(default_factory=list)
 
     @property
+    def fault(self) -> str:
+        return self.findings.get("fault", ["agent"])[0]
+
+    @property
     def diagnosis(self) -> Diagnosis:
         return Diagnosis(self.label, self.description, self.findings)
 

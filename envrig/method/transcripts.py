@@ -49,6 +49,8 @@ def outcome_of(episode: Episode, characters: int) -> str:
     if episode.error:
         return f"The episode broke: {clip(episode.error, min(characters, 1000))}"
     steps = f"after {len(episode.own_steps)} steps of the agent's{_ENDINGS.get(episode.ending or '', '')}"
+    if not episode.verdict:
+        return f"It ended {steps}."
     return f"The task was {'won' if episode.won else 'not won'}, {steps}.{_graded(episode, characters)}"
 
 

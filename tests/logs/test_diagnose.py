@@ -3,10 +3,12 @@
 import json
 import re
 import runpy
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 from experiments import ROOT, call, settings, sql
+from hypothesis import given, strategies
 from small_logs import LOOK, SETTLE, VERIFY, chat_of_calls, hasty_logs
 from toys import bag_of_words
 
@@ -15,8 +17,12 @@ from envrig.cli.import_logs import import_files
 from envrig.cli.output import print_diagnosis
 from envrig.experiment.commands.diagnose import diagnose_store
 from envrig.experiment.commands.log_roles import LogSetup
+from envrig.logs.diagnosis.fitting import with_flaw
 from envrig.logs.diagnosis.imported import imports_version
+from envrig.logs.diagnosis.search import Finding, Search
+from envrig.logs.diagnosis.traces import trace_of
 from envrig.results.exports import write_skills
+from envrig.results.store.episodes import stored_episodes
 from envrig.results.store.query import query_store
 from envrig.testing import ScriptedEndpoint, play_every_role
 
@@ -42,9 +48,9 @@ def folder(tmp_path, monkeypatch):
 
 @pytest.fixture
 def diagnose(capsys):
-    def run(*given, as_json=True):
+    def run(*settings, as_json=True, judge=False):
         capsys.readouterr()
-        print_diagnosis(diagnose_store(STORE, Path("guards"), given), as_json)
+        print_diagnosis(diagnose_store(STORE, Path("guards"), settings, judge), as_json)
         printed = capsys.readouterr().out
         return json.loads(printed) if as_json else printed
 
@@ -140,6 +146,7 @@ def test_a_tool_named_say_is_diagnosed_like_any_other(diagnose):
 def test_without_wins_the_evidence_is_weak_and_the_guard_is_said_to_be_unchecked(diagnose):
     add(chat_of_calls(n, 0, LOOK, LOOK, SETTLE) for n in range(5))
     printed = diagnose(as_json=False)
+    assert "No flaw stands out from chance" in printed
     assert "1. makes the same `look_up` call twice or more" in printed
     assert "Weak evidence: no wins to compare." in printed
     assert "catches 5 of 5 losses, and has met no win yet" in printed
@@ -151,8 +158,8 @@ def test_what_cannot_be_diagnosed_is_refused_with_the_way_out(diagnose):
     with pytest.raises(EnvrigError, match="no logs are imported"):
         imports_version(STORE)
     add([chat_of_calls(1, None, LOOK)])
-    with pytest.raises(EnvrigError, match="--verdicts"):
-        diagnose()
+    with pytest.raises(EnvrigError, match="needs a model"):
+        diagnose(judge=True)
     add([chat_of_calls(2, 1, LOOK)])
     assert diagnose()["clusters"] == []
 
@@ -183,11 +190,75 @@ def test_a_model_names_the_clusters_and_mines_the_skills_and_is_paid_once(diagno
     assert set(found["skills"]) == {"Notice it"}
 
 
-@pytest.mark.parametrize(("source", "top"), [("tau-bench", "leaves out or alters"), ("mini-swe-agent", "`git diff`")])
+def test_logs_without_verdicts_give_errors_and_repeats_by_tool(diagnose):
+    add([chat_of_calls(1, None, LOOK, LOOK, LOOK, SETTLE), chat_of_calls(2, None, LOOK, SETTLE)])
+    [(worst,)] = rows("SELECT episode_id FROM episodes WHERE task_id = '1'")
+    assert diagnose()["tools"][0] == {"tool": "look_up", "calls": 4, "errors": 0, "repeats": 2, "example": worst}
+    assert re.search(r"--verdicts.*\nlook_up +4 +0 +2", diagnose(as_json=False), re.DOTALL)
+
+
+@pytest.mark.slow
+def test_a_judge_gives_verdicts_and_only_the_agents_faults_become_guards_and_skills(diagnose, monkeypatch):
+    def script(body):
+        instructions, shown = body["messages"][0]["content"], body["messages"][-1]["content"]
+        if "<verdict>" in instructions:
+            assert "won" not in shown
+            return f"<verdict>{'success' if 'verify_customer' in shown else 'failure'}</verdict>"
+        if "<label>" in instructions:
+            return "<fault>The task's</fault><label>cannot be done</label><why>See step 1.</why>"
+        return play_every_role(body)
+
+    add(chat_of_calls(n, None, *([LOOK, VERIFY, SETTLE] if n % 2 else [LOOK, SETTLE])) for n in range(30))
+    with ScriptedEndpoint(script) as endpoint:
+        found = diagnose("designer.kind=llm", "llm.model=m", f"llm.base_url={endpoint.url}", "workers=1", judge=True)
+    [listed] = found["clusters"]
+    assert (found["judged"], found["losses"], found["skills"]) == (30, 15, [])
+    assert (listed["name"], listed["fault"], listed["size"], listed["guard"]) == ("the task's fault", "task", 15, None)
+    assert "model-labelled" in listed["description"]
+    assert rows("SELECT DISTINCT outcome FROM episodes") == [("unknown",)]
+
+
+@pytest.fixture(scope="module")
+def planted_search(tmp_path_factory):
+    logs = PLANTED["planted_logs"](PLANTED["support_desk"], losses=60, noise=0.05, seed=1)
+    store = PLANTED["imported"]((each.record for each in logs), tmp_path_factory.mktemp("planted"))
+    return Search([trace_of(each) for each in stored_episodes(store, "true")])
+
+
+@given(rng=strategies.randoms(use_true_random=True), share=strategies.sampled_from([0, 0.3, 0.8, 1]))
+def test_a_flaw_is_attached_only_to_members_whose_cited_steps_it_hits(planted_search, rng, share):
+    traces = {trace.id: trace for trace in planted_search.traces}
+    found = rng.choice([each for each in planted_search.findings() if each.evidence == "strong"])
+    members = [each if rng.random() < share else replace(each, cited=[999]) for each in found.members]
+    parts = with_flaw(Finding("a habit", "It errs.", members), planted_search)
+    assert sorted(m.episode_id for part in parts for m in part.members) == sorted(m.episode_id for m in members)
+    assert share not in (0, 1) or bool(parts[0].flaw) == share
+    for part in (each for each in (found, *parts) if each.flaw):
+        assert all(set(m.cited) & set(part.flaw.steps_in(traces[m.episode_id])) for m in part.members)
+
+
+def test_the_graders_expected_calls_name_the_first_wrong_argument(diagnose):
+    def run(task, reward, *calls):
+        expected = [{"name": "look_up", "kwargs": {"order": 1}}, {"name": "settle", "kwargs": {"answer": "refund"}}]
+        messages = chat_of_calls(task, reward, *calls)["messages"]
+        return {"task_id": task, "reward": reward, "traj": messages, "info": {"task": {"actions": expected}}}
+
+    right, wrong = (("settle", {"answer": answer, "note": "Sorry."}) for answer in ("refund", "voucher"))
+    wins = [run(n, 1, right) for n in range(5, 15)]
+    add([*wins, run(1, 0, VERIFY, wrong), run(2, 0, wrong), run(3, 0, VERIFY), run(4, 0, right, right)])
+    found = diagnose()
+    named = sorted((each["kind"], each["step"], each["arguments"]) for each in found["first_wrong_calls"])
+    assert named == [("extra", 1, []), ("missing", 0, []), ("wrong", 0, ["answer"]), ("wrong", 1, ["answer"])]
+    assert found["clusters"][0]["name"] == "passes `settle` a value that the grader does not expect"
+    assert "step 1 differs in `answer` from the call of `settle`" in diagnose(as_json=False)
+
+
+@pytest.mark.parametrize(("source", "top"), [("tau-bench", "the grader"), ("mini-swe-agent", "`git diff`")])
 def test_real_logs_give_clusters_that_are_about_conduct(diagnose, real_data, source, top):
     import_files([real_data("logs") / source], STORE)
-    clusters = diagnose()["clusters"]
+    clusters = (found := diagnose())["clusters"]
     assert top in clusters[0]["name"]
+    assert source != "tau-bench" or len(found["first_wrong_calls"]) >= 0.75 * found["losses"]
     assert all(example["steps"] for each in clusters if each["flaw"] for example in each["examples"])
     assert not any(re.search("flight|django", re.sub("`.*?`", "", each["name"])) for each in clusters)
 

@@ -7,15 +7,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NoReturn
 
-import numpy as np
-
-from envrig.core import Environment, Episode, Observation, Step, Task, Tool
+from envrig.core import Environment, Episode, Observation, Step, Task, Tool, Verdict
 from envrig.experiment import layout
 from envrig.experiment.commands.command_run import command_run
 from envrig.experiment.setup import Setup
-from envrig.logs.diagnosis.flaw import Flaw
-from envrig.logs.diagnosis.search import MAX_CITED, Finding, Member, Search, cited_in
+from envrig.logs.diagnosis.search import MAX_CITED, Finding, Member
 from envrig.method.cluster import DiagnoseJob, cluster_diagnoses
+from envrig.method.designer.judge import JudgeJob
 from envrig.method.mine import mine_skills
 from envrig.method.rows import Round, SkillRow, episode_row
 from envrig.params import CONTROL
@@ -25,7 +23,6 @@ from envrig.utils.errors import EnvrigError
 from envrig.utils.identity import digest
 
 _STEPS = re.compile(r"\bsteps? (\d{1,6}(?:(?:,? and |, | to |-)\d{1,6})*)", re.IGNORECASE)
-_MIN_OVERLAP = 0.5
 
 
 class NoEnvironment(Environment):
@@ -66,8 +63,19 @@ class LogSetup(Setup):
             yield runner
 
 
-def designers_findings(setup: LogSetup, episodes: Sequence[Episode], search: Search) -> list[Finding]:
-    """The designer reads only losses. Where a flaw fits one of its clusters, that gives the shares and the guard."""
+def judged(setup: LogSetup, episodes: Sequence[Episode]) -> list[Episode]:
+    """Those that the designer's model gives a verdict, with it."""
+    designer = setup.roles["designer"]
+    if designer.kind != "llm":
+        raise EnvrigError("--judge needs a model. Add -S designer.kind=llm -S llm.model=NAME.")
+    with setup.at_work("designer") as runner:
+        outcomes = runner.run([JudgeJob(designer, each) for each in episodes])
+    pairs = zip(episodes, outcomes, strict=True)
+    return [replace(each, verdict=Verdict.of(outcome == "success")) for each, outcome in pairs if outcome != "unknown"]
+
+
+def designers_findings(setup: LogSetup, episodes: Sequence[Episode]) -> list[Finding]:
+    """The designer reads only losses."""
     designer = setup.roles["designer"]
     wins = {each.task_id: each for each in sorted(episodes, key=lambda each: -len(each.steps)) if each.won}
     jobs = [
@@ -77,18 +85,12 @@ def designers_findings(setup: LogSetup, episodes: Sequence[Episode], search: Sea
     ]
     with setup.at_work("designer") as runner:
         clusters, failures = cluster_diagnoses(runner, designer, setup.embed, Round(0), jobs)
-    traces = {trace.id: trace for trace in search.traces}
-    findings = []
+    lengths, findings = {each.id: len(each.steps) for each in episodes}, []
     for cluster in clusters:
         rows = [row for row in failures if row.cluster_id == cluster.cluster_id]
-        flaw = _best_fit(search, {row.episode_id for row in rows})
-        members = []
-        for row in rows:
-            trace = traces[row.episode_id]
-            cited = _named_steps(row.description, trace.last_step) or (cited_in(trace, flaw) if flaw else [])
-            members.append(Member(row.episode_id, row.task_id, row.label, row.description, cited))
-        finding = Finding(cluster.name, cluster.description, members)
-        findings.append(search.with_evidence(finding, flaw) if flaw else finding)
+        cited = [_named_steps(row.description, lengths[row.episode_id] - 1) for row in rows]
+        members = [Member(r.episode_id, r.task_id, r.label, r.description, c) for r, c in zip(rows, cited, strict=True)]
+        findings.append(Finding(cluster.name, members[0].description, members, fault=rows[0].fault))
     return findings
 
 
@@ -101,13 +103,6 @@ def miners_skills(setup: LogSetup, episodes: Sequence[Episode]) -> list[SkillRow
         miner, params = setup.roles["miner"], setup.params.miner
         skills = mine_skills(runner, miner, params, setup.embed, Round(0), CONTROL, tasks, rows).bank
     return [SkillRow(digest("diagnosis", r.skill.fingerprint), None, None, None, r.skill, r.embedding) for r in skills]
-
-
-def _best_fit(search: Search, ids: set[str]) -> Flaw | None:
-    inside, lost = np.array([trace.id in ids for trace in search.traces]), search.comparison.lost
-    overlap = {flaw: (shows & inside).sum() / (shows & lost | inside).sum() for flaw, shows in search.shown.items()}
-    close = sorted((f for f in overlap if overlap[f] >= _MIN_OVERLAP), key=lambda f: (-overlap[f], -f.weight))
-    return next((flaw for flaw in close if search.evidence_for(flaw) != "none"), None)
 
 
 def _named_steps(text: str, last: int) -> list[int]:

@@ -100,4 +100,4 @@ class LogStats:
         for trace in traces:
             if trace.won:
                 wins.setdefault(trace.task_id, []).append(trace)
-        return cls(verbs, arguments, next(finishes, None), endings, median(len(trace.calls) for trace in usual), wins)
+        return cls(verbs, arguments, next(finishes, None), endings, median([len(t.calls) for t in usual] or [0]), wins)

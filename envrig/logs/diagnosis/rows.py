@@ -31,8 +31,11 @@ def cluster_row(cluster_id: str, finding: Finding, at: Round | None = None) -> C
 
 
 def failure_rows(cluster_id: str, finding: Finding) -> Iterator[FailureRow]:
+    findings = {} if finding.fault == "agent" else {"fault": [finding.fault]}
     for rank, each in enumerate(finding.members, 1):
-        yield FailureRow(cluster_id, rank, each.episode_id, each.task_id, each.label, each.description, {}, each.cited)
+        yield FailureRow(
+            cluster_id, rank, each.episode_id, each.task_id, each.label, each.description, findings, each.cited
+        )
 
 
 def lessons(findings: Sequence[Finding]) -> Iterator[SkillRow]:

@@ -9,7 +9,7 @@ from typing import Literal
 
 import numpy as np
 
-from envrig.logs.diagnosis import call_flaws, episode_flaws
+from envrig.logs.diagnosis import call_flaws, episode_flaws, wrong_calls
 from envrig.logs.diagnosis.evidence import Comparison, Mask
 from envrig.logs.diagnosis.flaw import Flaw, LogStats
 from envrig.logs.diagnosis.traces import Trace
@@ -18,10 +18,11 @@ MAX_FLAWS = 8
 MAX_CITED = 5
 FALSE_ALARMS = 0.05  # the chance of any strong finding in logs that have none
 _MIN_RATIO = 1.5
-_MIN_SHARE = {"strong": 0.01, "weak": 0.05}  # of all losses
+_MIN_Z_OF_GRADER = NormalDist().inv_cdf(0.99)
+_MIN_SHARE = {"strong": 0.01, "grader": 0.01, "weak": 0.05}  # of all losses
 _SCREENING_SAMPLE = 200
 
-Evidence = Literal["strong", "weak", "none"]
+Evidence = Literal["strong", "grader", "weak", "none"]
 
 
 @dataclass(frozen=True)
@@ -45,6 +46,7 @@ class Finding:
     share_of_losses: float | None = None
     share_of_wins: float | None = None
     shown_in: list[str] | None = None
+    fault: str = "agent"
 
 
 def candidates(stats: LogStats) -> Iterator[Flaw]:
@@ -87,22 +89,33 @@ class Search:
         scopes = {flaw.scope for flaw in tried}
         self._in_scope = {scope: np.array([scope(trace) for trace in self.traces]) for scope in scopes}
         self.shown = {flaw: self._where(flaw) for flaw in tried if not self._is_usual(flaw)}
+        self.wrong_calls = wrong_calls.first_wrong_calls(self.traces)
+        self._by_grader = list(wrong_calls.as_flaws(self.wrong_calls))
+        self.shown |= {f: np.array([f.steps_in(t) is not None for t in self.traces]) for f in self._by_grader}
+        self._in_scope |= {flaw.scope: self._all for flaw in self._by_grader}
+        # Expected calls are only one way to win. They lead only if departing from them goes with losing.
+        departs = np.any([~self._all, *(self.shown[flaw] for flaw in self._by_grader)], axis=0)
+        self._trusts_grader = bool(self._lost.all() or self.comparison.z(departs, self._all) >= _MIN_Z_OF_GRADER)
 
     def findings(self) -> list[Finding]:
-        """Every loss is in one. Strong ones come first, the larger first, and last the losses without a pattern."""
+        """Every loss is in one. Those that may be chance come last, after the losses without a pattern."""
         left = self._all.copy()
-        causes, endings = ([f for f in self.shown if f.is_ending == last] for last in (False, True))
-        found: list[Finding] = []
-        for flaws, limit in ((causes, MAX_FLAWS - 1), (endings, MAX_FLAWS)):
-            found += self._pick(flaws, left, "strong", limit - len(found))
-            found += self._pick(flaws, left, "weak", limit - len(found))
-        found.sort(key=lambda each: (each.evidence == "weak", -len(each.members)))
+        patterns = [flaw for flaw in self.shown if not (self._trusts_grader and flaw in self._by_grader)]
+        causes, endings = ([f for f in patterns if f.is_ending == last] for last in (False, True))
+        found = list(self._pick(causes, left, "strong", MAX_FLAWS - 1))
+        by_grader = list(self._pick(self._by_grader, left, "grader", MAX_FLAWS * self._trusts_grader))
+        found += self._pick(causes, left, "weak", MAX_FLAWS - 1 - len(found))
+        found += self._pick(endings, left, "strong", MAX_FLAWS - len(found))
+        found += self._pick(endings, left, "weak", MAX_FLAWS - len(found))
         if rest := self._losses(left):
             name, about = "no pattern found", "Nothing in the order or the results of their calls sets these apart."
             found.append(Finding(name, about, [Member(trace.id, trace.task_id, name, about) for trace in rest]))
-        return found
+        rank = {"strong": 0, "grader": 0, "none": 1, "weak": 2}
+        return sorted(found + by_grader, key=lambda each: (rank[each.evidence], -len(each.members)))
 
     def evidence_for(self, flaw: Flaw) -> Evidence:
+        if self._trusts_grader and flaw in self._by_grader:
+            return "grader" if self._graded(flaw, self._all) else "none"
         if self._strong(flaw, self._all):
             return "strong"
         return "weak" if self._weak(flaw, self._all) else "none"
@@ -114,7 +127,7 @@ class Search:
 
     def _pick(self, flaws: Sequence[Flaw], left: Mask, evidence: Evidence, limit: int) -> Iterator[Finding]:
         """Each pick takes its episodes out of `left`, so that the next cannot restate it."""
-        score = self._strong if evidence == "strong" else self._weak
+        score = {"strong": self._strong, "grader": self._graded, "weak": self._weak}[evidence]
         min_size = max(2, _MIN_SHARE[evidence] * self._lost.sum())
         for _ in range(limit):
             large = (flaw for flaw in flaws if (self.shown[flaw] & left & self._lost).sum() >= min_size)
@@ -130,6 +143,9 @@ class Search:
         if not (self._stands_out(shows, among) and self._stands_out(shows, self._all)):
             return 0
         return z if (z := self.comparison.z(shows, among)) >= self._min_z else 0
+
+    def _graded(self, flaw: Flaw, left: Mask) -> float:
+        return float((self.shown[flaw] & left & self._lost).sum()) * self._stands_out(self.shown[flaw], self._all)
 
     def _weak(self, flaw: Flaw, left: Mask) -> float:
         shows, among = self.shown[flaw], self._in_scope[flaw.scope] & left

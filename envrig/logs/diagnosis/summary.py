@@ -1,9 +1,14 @@
 """A diagnosis for a terminal, or as JSON."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 
 from envrig.logs.diagnosis.search import Evidence
+from envrig.logs.diagnosis.tool_use import ToolUse
+from envrig.logs.diagnosis.wrong_calls import WrongCall
+from envrig.results.tables import as_text
+
+_TOOLS_SHOWN = 10
 
 
 @dataclass(frozen=True)
@@ -38,10 +43,13 @@ class Ranked:
     ratio: float | None
     examples: list[Example]
     guard: SavedGuard | None
+    fault: str
 
 
 @dataclass(frozen=True)
 class Summary:
+    """`judged` of the verdicts are a model's. `tools` covers the episodes without one."""
+
     stage: str
     designer: str
     losses: int
@@ -50,17 +58,30 @@ class Summary:
     errors: int
     clusters: list[Ranked]
     skills: list[str]
+    first_wrong_calls: list[WrongCall]
+    tools: list[ToolUse]
+    judged: int
 
     def lines(self) -> Iterator[str]:
         source = "imported" if self.stage == "import" else self.stage
         yield f"Of the {source} episodes, {self.losses:,} failed and {self.wins:,} succeeded."
+        if self.judged:
+            yield f"{self.judged:,} of these verdicts are model-labelled, and hold for this diagnosis alone."
         if self.unknown or self.errors:
             yield f"Left out: {self.unknown:,} without a verdict, and {self.errors:,} that ended in an error."
         if self.unknown:
-            yield "Supply verdicts with `envrig import --verdicts FILE.csv`."
+            yield "Supply verdicts with `envrig import --verdicts FILE.csv`, or have a model give them with --judge."
+        if self.first_wrong_calls:
+            yield f"{len(self.first_wrong_calls):,} of the losses have a first wrong or missing call. --json lists all."
+        if self.clusters and all(each.evidence == "weak" for each in self.clusters):
+            yield "\nNo flaw stands out from chance. These may be worth a look:"
         for rank, cluster in enumerate(self.clusters, 1):
             yield f"\n{rank}. {cluster.name}: {cluster.size:,} failure{'s' * (cluster.size > 1)}"
             yield from (f"   {line}" for line in self._about(cluster))
+        if self.tools:
+            yield "\nThe calls in the episodes without a verdict. A repeat gets the same answer as the time before."
+            rows = [[f"{value:.60}" for value in map(str, astuple(use))] for use in self.tools[:_TOOLS_SHOWN]]
+            yield as_text(["tool", "calls", "errors", "repeats", "most repeats in"], rows)
         if self.skills:
             yield f"\nSkills mined: {len(self.skills)}. `envrig export skills DIR --arm logs` writes them."
 
@@ -73,11 +94,14 @@ class Summary:
             yield f"Seen in {cluster.share_of_losses:.1%} of losses{wins}{often}."
         elif self.designer == "offline":
             yield "A wrong value or a wrong statement takes a model to see: add `-S designer.kind=llm`."
-        else:
+        elif cluster.fault == "agent":
             yield "Not compared with wins, since no flaw that can be counted fits these losses."
         for each in cluster.examples:
             steps = f", step{'s' * (len(each.steps) > 1)} {', '.join(map(str, each.steps))}" if each.steps else ""
             yield f"Episode {each.episode_id} (task {each.task_id:.60}){steps}"
+            wrong = next((call for call in self.first_wrong_calls if call.episode_id == each.episode_id), None)
+            if wrong and (cluster.evidence == "grader" or (self.designer == "offline" and not each.steps)):
+                yield f"  First wrong: {wrong}."
         if guard := cluster.guard:
             sampled = "a sample of " * (guard.losses + guard.wins < self.losses + self.wins)
             harm = f"disturbs {guard.wins_disturbed} of {guard.wins} wins" if guard.wins else "has met no win yet"

@@ -1,4 +1,4 @@
-"""An episode cut down to what the search for flaws reads, so that many fit in memory."""
+"""An episode without its observations, so that many fit in memory."""
 
 import re
 from collections import defaultdict
@@ -7,11 +7,14 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import NamedTuple
 
+from pydantic import TypeAdapter, ValidationError
+
 from envrig.core import Action, Episode
 from envrig.core.library import IDENTIFIER
-from envrig.logs.formats.transcript import is_speech
+from envrig.logs.formats.transcript import EXPECTED_ACTIONS, is_speech
 
 _MIN_SHARED_WORDS = 1 / 3
+_ACTIONS: TypeAdapter[list[Action] | None] = TypeAdapter(list[Action] | None)
 _IDENTIFIER = re.compile(IDENTIFIER)
 _NAME = re.compile(r"[\w./-]{1,64}")
 # Here-documents and quotations, whose lines are no commands.
@@ -50,6 +53,7 @@ class Call(NamedTuple):
     answer: int
     failed: bool
     unshown: tuple[str, ...]
+    action: Action
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,6 +67,7 @@ class Trace:
     last_step: int
     calls: list[Call]
     by_verb: dict[Verb | None, list[Call]]
+    expected: list[Action] | None = None
 
 
 def trace_of(episode: Episode) -> Trace:
@@ -78,12 +83,24 @@ def trace_of(episode: Episode) -> Trace:
                 for key, value in action.args.items()
                 if any(all(each not in text for text in shown) for each in _identifiers(value))
             )
-            call = Call(t, verbs_of(action), hash(str(action)), hash(answer), bool(seen and seen.error), unshown)
+            call = Call(
+                t, verbs_of(action), hash(str(action)), hash(answer), bool(seen and seen.error), unshown, action
+            )
             for verb in (None, *call.verbs):
                 by_verb.setdefault(verb, []).append(call)
         shown.append(answer.lower())
     ran_out = episode.ending in ("steps", "time")
-    return Trace(episode.id, episode.task_id, episode.won, ran_out, len(episode.steps) - 1, calls, by_verb)
+    return Trace(
+        episode.id, episode.task_id, episode.won, ran_out, len(episode.steps) - 1, calls, by_verb, _expected(episode)
+    )
+
+
+def _expected(episode: Episode) -> list[Action] | None:
+    """Any bridge may put anything under this key."""
+    try:
+        return _ACTIONS.validate_python(episode.verdict.details.get(EXPECTED_ACTIONS)) if episode.verdict else None
+    except ValidationError:
+        return None
 
 
 def verbs_of(action: Action) -> tuple[Verb, ...]:

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from envrig.core import Ending
+from envrig.core import Action, Ending
 from envrig.logs.formats.base import LogFormat, Part, Record, TaskId, at
 from envrig.logs.formats.messages import Message, with_messages
 from envrig.logs.formats.transcript import Transcript
@@ -29,6 +29,19 @@ class _Message(Message):
         return self.requestor == "user" or (self.role == "user" and bool(self.tool_calls))
 
 
+class _Expected(Part):
+    name: str = at("name", "action.name")
+    arguments: dict[str, Any] = at("kwargs", "action.arguments", default={})
+    compared: list[str] | None = at("action.compare_args", default=None)
+    requestor: str = at("action.requestor", default="assistant")
+
+    @property
+    def call(self) -> Action:
+        return Action(
+            self.name, {k: v for k, v in self.arguments.items() if self.compared is None or k in self.compared}
+        )
+
+
 class _Run(Part):
     task_id: TaskId
     id: str | None = None
@@ -36,6 +49,7 @@ class _Run(Part):
     messages: list[_Message] = at("traj", "messages")
     reward: float | None = at("reward", "reward_info.reward", default=None)
     error: str | None = at("info.error", default=None)
+    expected: list[_Expected] | None = at("info.task.actions", "reward_info.action_checks", default=None)
     termination_reason: str | None = None
     duration: float | None = None
     policy: str | None = None
@@ -70,6 +84,8 @@ def read(record: Record, file: Path) -> Transcript:
         seconds=run.duration or 0.0,
         instructions=[run.policy] if run.policy else [],
     )
+    if run.expected is not None:
+        transcript.expected = [each.call for each in run.expected if each.requestor == "assistant"]
     return with_messages(transcript, (message for message in run.messages if not message.hidden))
 
 

@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import chain, islice
 from typing import Any, NamedTuple
 
@@ -19,6 +19,7 @@ REFUSED = re.compile(
     "Please always provide EXACTLY ONE action|Tool call error|Format error|The last command <command>"
     "|Previous response had parsing errors"
 )
+EXPECTED_ACTIONS = "expected_actions"  # a key of Verdict.details
 _ROUNDING = 1e-6
 _MAX_TURNS_OF_A_REPLY = 16
 _MAX_WAITING = 100  # how many calls back a late result is looked for
@@ -52,6 +53,7 @@ class Transcript:
         run_id: An id that no other run has. Without it, ids and times are looked for in the record.
         may_grow: Its log is written while it runs, so the longest copy with its `run_id` stands for all.
         fallback_task_id: The task's id by the file's name, where the log has none. It is no part of the episode's id.
+        expected: The calls that the grader expected, where the log has them.
         reward: Gives the verdict, where the log has only this number.
         error: An error of the provider or the harness. It overrules a verdict.
         step_count: The number of steps, in a format where that is not the number of turns.
@@ -65,6 +67,7 @@ class Transcript:
     may_grow: bool = False
     fallback_task_id: str | None = None
     verdict: Verdict | None = None
+    expected: list[Action] | None = None
     reward: float | None = None
     error: str | None = None
     ending: Ending | None = None
@@ -145,20 +148,25 @@ class Transcript:
         goal, instructions = "\n\n".join(self.goal), "\n\n".join(self.instructions)
         said = [(prose, [(c.action.name, c.action.args, c.result) for c in calls]) for prose, calls in self.turns]
         content = to_json([self.task_id, self.attempt, instructions, goal, said])
+        verdict = None if self.error else self.verdict or by_reward(self.reward, success_at)
+        if verdict and self.expected is not None:
+            calls = [{"name": each.name, "args": each.args} for each in self.expected]
+            verdict = replace(verdict, details=verdict.details | {EXPECTED_ACTIONS: calls})
         episode = Episode(
             task_id=self._task_id(goal),
             goal=goal,
             opening=Step(env_observation=Observation(instructions)) if instructions else None,
             steps=steps,
-            verdict=None if self.error else self.verdict or by_reward(self.reward, success_at),
+            verdict=verdict,
             error=self.error,
             seconds=self.seconds,
             id=hashlib.sha256(content).hexdigest()[:20],
             tokens=self.tokens,
             ending=None if self.error else self.ending,
         )
-        # `content` has every text of the episode but these two, so most episodes need not be serialised again.
-        return masked(episode) if self.error or self.fallback_task_id or may_hold_secret(content) else episode
+        # `content` has all other text of the episode, so most episodes need not be serialised again.
+        has_more = self.error or self.fallback_task_id or self.expected
+        return masked(episode) if has_more or may_hold_secret(content) else episode
 
     def _task_id(self, goal: str) -> str:
         if self.task_id is not None:

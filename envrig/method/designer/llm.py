@@ -5,6 +5,7 @@ import re
 import textwrap
 from collections import Counter
 from collections.abc import Sequence
+from typing import get_args
 
 from pydantic import ValidationError
 
@@ -12,14 +13,15 @@ from envrig.agents import actions
 from envrig.core import Action, Chain, Contract, Episode, Layer, Stage, Wrapper
 from envrig.core.calls import Generate
 from envrig.core.library import catalogue
-from envrig.method.protocols import Attempt, Brief, Diagnosis
+from envrig.method.protocols import Attempt, Brief, Diagnosis, Fault
 from envrig.method.transcripts import as_played, outcome_of
 from envrig.models.chat import Chat, FormatError, last_tagged, tagged
 from envrig.models.model import Model
 from envrig.utils.errors import explain
 from envrig.utils.sizes import clip, fitted
 
-_UNDIAGNOSED = Diagnosis("no diagnosis", "The model gave no usable diagnosis of this failure.")
+_UNDIAGNOSED = Diagnosis("no diagnosis", "The model gave no usable diagnosis of this failure.", fault="unknown")
+NO_SHARED_HABIT = "no shared habit"
 _FENCE = re.compile(r"^\s*```\w*\s*$", re.MULTILINE)
 _MAX_LABEL, _MAX_SENTENCES = 80, 600
 _EXAMPLES = 5
@@ -39,7 +41,12 @@ class LlmDesigner:
             return chat.prompt("diagnose", tools=tools, goal=goal, failure=as_played(failure, cap), win=won)
 
         def read(said: str) -> Diagnosis:
-            return Diagnosis(_required(said, "label")[:_MAX_LABEL], _required(said, "why")[:_MAX_SENTENCES])
+            label, why = _required(said, "label")[:_MAX_LABEL], _required(said, "why")[:_MAX_SENTENCES]
+            whose = last_tagged(said, "fault").lower() or "agent"  # a user's own prompt may not ask
+            named = [fault for fault in get_args(Fault) if fault in whose]
+            if len(named) != 1:
+                raise FormatError(f"<fault> must hold one word of these: {', '.join(get_args(Fault))}.")
+            return Diagnosis(label, why, fault=named[0])
 
         system = chat.with_policy(chat.prompt("diagnose_system"), failure.instructions)
         return chat.consult(system, question, read) or _UNDIAGNOSED
@@ -53,6 +60,19 @@ class LlmDesigner:
             lambda said: _required(said, "name")[:_MAX_LABEL],
         )
         return name or diagnoses[0].label
+
+    def judge(self, episode: Episode) -> str:
+        chat = Chat(self._model, episode.id)
+
+        def question(cap: int) -> str:
+            return chat.prompt("judge", goal=clip(episode.goal, cap), episode=as_played(episode, cap))
+
+        def read(said: str) -> str:
+            if (verdict := _required(said, "verdict").lower()) not in ("success", "failure", "unknown"):
+                raise FormatError("<verdict> must hold success, failure or unknown.")
+            return verdict
+
+        return chat.consult(chat.prompt("judge_system"), question, read) or "unknown"
 
     def propose(self, brief: Brief, ask: Generate) -> list[Wrapper] | None:
         chat = Chat(self._model, (brief.baseline[0].id, brief.revision))

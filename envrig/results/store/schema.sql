@@ -97,7 +97,7 @@ CREATE TABLE failures (
     rank INTEGER,  -- 1 for the failure nearest to the centre of its cluster.
     label VARCHAR,  -- The failure in a few words.
     description VARCHAR,  -- The text that was embedded and clustered.
-    findings JSON,  -- Named observations, each with the commands that it concerns.
+    findings JSON,  -- Named observations, each with the commands that it concerns. `fault` says whose, if not the agent's.
     cited INTEGER[]  -- The values of steps.t that show it.
 );
 
