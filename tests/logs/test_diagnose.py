@@ -274,7 +274,7 @@ def test_a_guard_can_be_tried_and_imported_flaws_steer_generate(folder):
     steered = sql(
         folder,
         """SELECT DISTINCT name, layers->>'$[0].use' AS use FROM wrappers w JOIN clusters USING (cluster_id)
-        WHERE w.round = 1 AND attempt = 0 AND cluster_id IN (
+        WHERE w.round = 1 AND attempt = 0 AND origin = 'designer' AND cluster_id IN (
             SELECT cluster_id FROM failures JOIN episodes USING (episode_id) WHERE stage = 'import'
         )""",
     )

@@ -95,7 +95,7 @@ def test_the_imports_and_the_diagnosis_of_the_first_release_stay_whole(with_fold
     if with_folder:
         Path("experiment/data/envrig.imports").rename(FOLDER)
     before = tables()
-    for table, gained in {"episodes": 2, "steps": 1, "wrappers": 1}.items():  # columns, since then
+    for table, gained in {"episodes": 2, "steps": 1, "wrappers": 1, "clusters": 1}.items():  # columns, since then
         before[table] = [(*row, *[None] * gained) for row in before[table]]
     refresh_imports(STORE)
     assert tables() == before and rows("FROM clusters WHERE seed IS NULL")
