@@ -62,7 +62,7 @@ def test_the_formats_own_placeholders_are_no_answer():
     with model(lambda body: body["messages"][0]["content"]) as (ask, requests):
         assert DESIGNER.diagnose(LOSS, [LOSS], ask).label == "no diagnosis"
         assert MINER.study(TASK, [LOSS], None, ask) == []
-    assert "You copied the description of <label>" in last_said(requests[1])
+    assert "You copied the description of <fault>" in last_said(requests[1])
 
 
 def test_an_outage_is_never_taken_for_having_nothing_to_say_but_a_filter_is():

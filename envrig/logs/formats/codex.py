@@ -32,7 +32,7 @@ def is_event(record: Record) -> bool:
 
 
 def split(record: Record) -> Iterator[Record]:
-    """Sessions that were joined into one file. A fork starts with two heads, its own and then its parent's."""
+    """Sessions that were joined into one file. A branch starts with two heads, its own and then its parent's."""
     events: list[Record] = []
     for event in record["events"]:
         if _is_start(event) and events and not _is_start(events[-1]) and _head(event) != _head(events[0]):
