@@ -203,7 +203,7 @@ def test_a_misbehaving_wrapper_is_refused_for_no_rollout_and_reaches_nothing(kin
 
 
 def test_a_wrapper_that_stays_just_under_the_time_limit_is_stopped(monkeypatch):
-    monkeypatch.setattr("envrig.core.sandbox._SECONDS_AT_FIRST", 0.2)
+    monkeypatch.setattr("envrig.core.sandbox._SECONDS_AT_FIRST", 0.03)
     monkeypatch.setattr("envrig.core.sandbox._SECONDS_PER_CALL", 0.001)
     row, _ = validated(Sums(), "to-2", [acting("for n in range(1_000_000): pass; return action")])
     assert "on average" in row.reason
