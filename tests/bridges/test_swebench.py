@@ -110,6 +110,7 @@ def test_a_stage_breaks_the_test_runner_and_the_issue_survives(real_data, image)
         assert bash(env, "git status --short").text == "[No output.]"
 
 
+@pytest.mark.full
 @pytest.mark.slow
 def test_the_pipeline_runs_on_real_instances(real_data, image, tmp_path, full):
     data = shutil.copytree(real_data("swebench"), tmp_path / "records")
