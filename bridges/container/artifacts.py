@@ -19,9 +19,9 @@ class UnusableArtifactsError(EnvrigError):
     """What the agent left cannot be handed to the tests."""
 
 
-def collect(workspace: Workspace, artifacts: Sequence[Artifact]) -> dict[str, bytes]:
-    """By path. One that is absent is left out, for the tests to miss."""
-    files: dict[str, bytes] = {}
+def collect(workspace: Workspace, artifacts: Sequence[Artifact]) -> tuple[dict[str, bytes], list[str]]:
+    """The files by path, and the artifacts that are folders. One that is absent is left out."""
+    files, folders = dict[str, bytes](), list[str]()
     for artifact in artifacts:
         source = posixpath.normpath(artifact.source)
         options = shlex.join([*(f"--exclude={pattern}" for pattern in artifact.exclude), "-C", "/", f".{source}"])
@@ -36,19 +36,26 @@ def collect(workspace: Workspace, artifacts: Sequence[Artifact]) -> dict[str, by
                 raise UnusableArtifactsError(f"{source} could not be packed: {packed.text[-500:]}")
             if archive := workspace.get(_ARCHIVE):
                 files |= files_in(archive, source)
+                folders.append(source)
         except (FileTooLargeError, tarfile.TarError) as error:
             raise UnusableArtifactsError(f"{source} could not be taken: {error}") from error
-    return files
+    return files, folders
 
 
 def files_in(packed: bytes, source: str) -> dict[str, bytes]:
     """The agent may have replaced `tar`, so only plain files under `source` count, and none in the tests' place."""
-    files, size = {}, 0
+    files, size = dict[str, bytes](), 0
     with tarfile.open(fileobj=io.BytesIO(packed), mode="r:") as archive:
         for entry in archive:
-            path = PurePosixPath(posixpath.normpath(f"/{entry.name.lstrip('/')}"))
-            if entry.isfile() and path.is_relative_to(source) and not path.is_relative_to("/tests"):
-                if (size := size + entry.size) > MAX_FILE_BYTES:  # a sparse file packs to nothing
+            path, linked = _absolute(entry.name), files.get(str(_absolute(entry.linkname))) if entry.islnk() else None
+            is_ours = path.is_relative_to(source) and not path.is_relative_to("/tests")
+            if is_ours and (entry.isfile() or linked is not None):
+                if (size := size + entry.size + len(linked or b"")) > MAX_FILE_BYTES:  # these can pack to nothing
                     raise FileTooLargeError(source)
-                files[str(path)] = file.read() if (file := archive.extractfile(entry)) else b""
+                file = archive.extractfile(entry) if entry.isfile() else None
+                files[str(path)] = file.read() if file else linked or b""
     return files
+
+
+def _absolute(name: str) -> PurePosixPath:
+    return PurePosixPath(posixpath.normpath(f"/{name.lstrip('/')}"))

@@ -1,5 +1,6 @@
 """The `container` bridge."""
 
+import shlex
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
@@ -136,13 +137,17 @@ class ContainerTasks(WorkspaceEnvironment):
 
     def _grade_apart(self, grader: Grader) -> Verdict:
         try:
-            artifacts = collect(self._workspace, grader.artifacts)
+            artifacts, folders = collect(self._workspace, grader.artifacts)
         except UnusableArtifactsError as error:
             return grading.failure(str(error), self._untouched)
         with self._new_workspace(self._image_of(grader), self.test_network, **grader.spec) as workspace:
             workspace.run_entrypoint()
             if not self._config.tests:
                 run_checked(workspace, "chmod +x /tests/test.sh", "find the tests in their image", grading.ROOT)
+            # Or a file that the agent deleted would come back from the image.
+            if emptied := shlex.join(each for each in folders if each not in ("/", "/tests")):
+                empty = f"mkdir -p {emptied} && find {emptied} -mindepth 1 -delete"
+                run_checked(workspace, empty, "make room for the artifacts", grading.ROOT)
             workspace.put(artifacts)
             verdict = grading.grade(workspace, self._config, self.test_seconds, self._untouched)
             if not verdict.success:

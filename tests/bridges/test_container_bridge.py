@@ -132,14 +132,17 @@ def test_a_separate_verifier_gets_the_artifacts_and_nothing_else(started, task):
         'artifacts = ["/app/answer.txt", {source = "/out", exclude = ["*.tmp"]}, "/absent"]\n'
         '[verifier]\nenvironment_mode = "separate"\ncollect = []\n[verifier.env]\nWANTED = "${WANTED:-2}"'
     )
-    (task / "tests" / "Dockerfile").write_text("ARG BASE_IMAGE\nFROM $BASE_IMAGE\nWORKDIR /app\nCOPY . /tests/")
+    copies = "COPY . /tests/\nCOPY . /out/"
+    (task / "tests" / "Dockerfile").write_text(
+        "ARG BASE_IMAGE\nFROM $BASE_IMAGE\nWORKDIR /app\nCOPY . /tests/\nCOPY . /out/"
+    )
     (task / "tests" / "test.sh").write_text(
         '#!/bin/bash\nfind /app /out /logs/artifacts -type f | sort\n[ "$(cat answer.txt)" = "$WANTED" ]\n'
         "echo $(( $? == 0 )) > /logs/verifier/reward.txt\n"
     )
     env = started()
-    bash(env, "mkdir /out; touch /out/{a,b.tmp} /logs/artifacts/c other; echo 3 > answer.txt")
-    assert env.verdict().feedback.split() == ["/app/answer.txt", "/logs/artifacts/c", "/out/a"]
+    bash(env, "mkdir /out; touch /out/{a,b.tmp} /logs/artifacts/c other; ln /out/{a,d}; echo 3 > answer.txt")
+    assert env.verdict().feedback.split() == ["/app/answer.txt", "/logs/artifacts/c", "/out/a", "/out/d"]
     bash(env, "echo 2 > answer.txt")
     assert env.verdict().success
 
@@ -163,7 +166,8 @@ def test_a_service_that_the_entrypoint_starts_is_there_for_the_agent_and_the_tes
     (task / "tests" / "test.sh").write_text(
         "#!/bin/bash\ngrep -q 999 /proc/$(cat /pid)/cmdline\necho $(( $? == 0 )) > /logs/verifier/reward.txt\n"
     )
-    env = started()
+    env = started(command_seconds=2)
+    assert bash(env, "sleep 9").error
     assert bash(env, "grep -c 999 /proc/$(cat /pid)/cmdline").text == "1"
     assert env.verdict().success
 

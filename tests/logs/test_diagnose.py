@@ -15,12 +15,14 @@ from toys import bag_of_words
 from envrig import EnvrigError, Guard
 from envrig.cli.import_logs import import_files
 from envrig.cli.output import print_diagnosis
+from envrig.core import Action, Episode, Observation, Step, Verdict
 from envrig.experiment.commands.diagnose import diagnose_store
 from envrig.experiment.commands.log_roles import LogSetup
 from envrig.logs.diagnosis.fitting import with_flaw
 from envrig.logs.diagnosis.imported import imports_version
 from envrig.logs.diagnosis.search import Finding, Search
 from envrig.logs.diagnosis.traces import trace_of
+from envrig.logs.diagnosis.wrong_calls import first_wrong_calls
 from envrig.results.exports import write_skills
 from envrig.results.store.episodes import stored_episodes
 from envrig.results.store.query import query_store
@@ -216,6 +218,7 @@ def test_a_judge_gives_verdicts_and_only_the_agents_faults_become_guards_and_ski
     assert (listed["name"], listed["fault"], listed["size"], listed["guard"]) == ("the task's fault", "task", 15, None)
     assert "model-labelled" in listed["description"]
     assert rows("SELECT DISTINCT outcome FROM episodes") == [("unknown",)]
+    assert (diagnose()["clusters"], rows("FROM clusters")) == ([], [])
 
 
 @pytest.fixture(scope="module")
@@ -251,6 +254,31 @@ def test_the_graders_expected_calls_name_the_first_wrong_argument(diagnose):
     assert named == [("extra", 1, []), ("missing", 0, []), ("wrong", 0, ["answer"]), ("wrong", 1, ["answer"])]
     assert found["clusters"][0]["name"] == "passes `settle` a value that the grader does not expect"
     assert "step 1 differs in `answer` from the call of `settle`" in diagnose(as_json=False)
+
+
+@pytest.mark.parametrize(
+    ("wins", "loss", "expected", "named"),
+    [
+        ([], "look book2", "book1", ("book", "wrong")),
+        (["book1"], "book1 cancel", "book1", ("cancel", "extra")),
+        (["book1", "book2"], "book1", None, None),
+        (["book1 book1", "book1"], "book1", None, None),
+        (["book1", "book1"], "book2", None, ("book", "wrong")),
+    ],
+)
+def test_a_call_is_wrong_only_against_every_way_that_is_known_to_win(wins, loss, expected, named):
+    def actions(words):
+        return [Action(word.rstrip("12"), {"x": word[-1]}) for word in words.split()]
+
+    def trace(number, task, won, words):
+        steps = tuple(Step(each, each, Observation("Done.")) for each in actions(words))
+        played = Episode(task, "", steps=steps, verdict=Verdict.of(won), id=f"{task}-{number}")
+        return replace(trace_of(played), expected=expected and actions(expected))
+
+    agreeing = [trace(n % 2, f"other{n // 2}", True, "book1") for n in range(20 * bool(wins))]
+    traces = [*agreeing, *(trace(n, "t", True, each) for n, each in enumerate(wins)), trace("lost", "t", False, loss)]
+    found = first_wrong_calls(traces).get("t-lost")
+    assert (found and (found.tool, found.kind)) == named
 
 
 @pytest.mark.parametrize(("source", "top"), [("tau-bench", "the grader"), ("mini-swe-agent", "`git diff`")])

@@ -51,7 +51,7 @@ class Container(Workspace):
 
     def __init__(self, spec: WorkspaceSpec) -> None:
         super().__init__(spec)
-        self._api = engine()
+        self._api, self._has_service = engine(), False
         image_id(spec.image, spec.max_images)
         added = [name.upper() for name in spec.capabilities]
         limits = self._api.create_host_config(
@@ -129,12 +129,16 @@ class Container(Workspace):
         start = f"{shlex.join([*entrypoint, 'true'])} > /dev/null 2>&1 &"
         wait = "n=0; while [ $((n += 1)) -le 200 ] && kill -0 $! 2> /dev/null; do sleep 0.1; done"
         counts = self.run(f"{_COUNT_PROCESSES}; {start} {wait}; {_COUNT_PROCESSES}", 120).text.split()
-        return len(set(counts)) > 1
+        self._has_service = len(set(counts)) > 1
+        return self._has_service
 
     def end_processes(self) -> None:
         with engine_errors("restart a container; was it killed?"):
             self._require_running()
             self._api.restart(self.id, timeout=0)
+        if self._has_service:
+            self._has_service = False  # so that an entrypoint that fails now is not run again and again
+            self.run_entrypoint()
 
     def close(self) -> None:
         self._remove()

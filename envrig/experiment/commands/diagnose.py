@@ -40,9 +40,7 @@ def diagnose_store(store: Path, guards_folder: Path, settings: Sequence[str], ju
     counts = outcomes["failure"], outcomes["success"], outcomes["unknown"], outcomes["error"]
     summary = Summary(stage, setup.roles["designer"].kind, *counts, [], [], [], tools, len(labelled))
     episodes = chain(stored_episodes(store, _GRADED, [stage]), labelled)
-    if not (found := _find(setup, with_tasks_apart(episodes) if stage == "import" else episodes)):
-        return summary
-    search, findings, skills = found
+    search, findings, skills = _find(setup, with_tasks_apart(episodes) if stage == "import" else episodes)
     if labelled:
         findings = [replace(f, description=f"{f.description} Some verdicts are model-labelled.") for f in findings]
 
@@ -61,7 +59,7 @@ def diagnose_store(store: Path, guards_folder: Path, settings: Sequence[str], ju
     return replace(summary, clusters=ranked, skills=[row.skill.title for row in skills], first_wrong_calls=wrong)
 
 
-def _find(setup: LogSetup, graded: Iterable[Episode]) -> tuple[Search, list[Finding], list[SkillRow]] | None:
+def _find(setup: LogSetup, graded: Iterable[Episode]) -> tuple[Search, list[Finding], list[SkillRow]]:
     """Losses that were not the agent's fault are listed, and enter no count, guard or skill."""
     asks_designer, asks_miner = (setup.roles[role].kind != "offline" for role in ("designer", "miner"))
     episodes = list(graded) if asks_designer or asks_miner else []
@@ -69,8 +67,6 @@ def _find(setup: LogSetup, graded: Iterable[Episode]) -> tuple[Search, list[Find
     excused = {member.episode_id for each in described if each.fault != "agent" for member in each.members}
     episodes = [each for each in episodes if each.id not in excused]
     traces = [trace_of(each) for each in (episodes if asks_designer or asks_miner else graded)]
-    if not (traces or described):
-        return None
     search = Search(traces)
     offline = [] if asks_designer and asks_miner else search.findings()
     fitted = (
@@ -78,7 +74,7 @@ def _find(setup: LogSetup, graded: Iterable[Episode]) -> tuple[Search, list[Find
         for each in described
     )
     findings = [each for parts in fitted for each in parts] if asks_designer else offline
-    return search, findings, miners_skills(setup, episodes) if asks_miner else list(lessons(offline))
+    return search, findings, miners_skills(setup, episodes) if asks_miner and episodes else list(lessons(offline))
 
 
 def _what_there_is(store: Path) -> tuple[str, Counter[str], str]:

@@ -87,7 +87,7 @@ class Search:
         tried = list(candidates(LogStats.of(self.traces)))
         self._min_z = -NormalDist().inv_cdf(FALSE_ALARMS / len(tried))
         scopes = {flaw.scope for flaw in tried}
-        self._in_scope = {scope: np.array([scope(trace) for trace in self.traces]) for scope in scopes}
+        self._in_scope = {scope: np.array([scope(trace) for trace in self.traces], np.bool_) for scope in scopes}
         self.shown = {flaw: self._where(flaw) for flaw in tried if not self._is_usual(flaw)}
         self.wrong_calls = wrong_calls.first_wrong_calls(self.traces)
         self._by_grader = list(wrong_calls.as_flaws(self.wrong_calls))

@@ -1,7 +1,7 @@
 """Where a loss first departs from the calls that its grader expected, or else from those of its task's wins."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -14,6 +14,7 @@ _MAX_WINS = 5  # of a task, to take the reference from
 
 Kind = Literal["wrong", "missing", "extra"]
 Source = Literal["grader", "wins"]
+_Ways = Sequence[list[Action]]  # the calls of each way that is known to win a task
 
 
 @dataclass(frozen=True)
@@ -43,9 +44,13 @@ def first_wrong_calls(traces: Sequence[Trace]) -> dict[str, WrongCall]:
     for trace in traces:
         if trace.won and len(wins[trace.task_id]) <= _MAX_WINS:
             wins[trace.task_id].append(trace)
-    by_grader = [(trace, trace.expected) for trace in traces if trace.expected is not None]
+    by_grader = [(trace, [trace.expected]) for trace in traces if trace.expected is not None]
     others = ((trace, [win for win in wins[trace.task_id] if win is not trace]) for trace in traces)
-    by_wins = [(trace, _agreed(peers)) for trace, peers in others if peers and trace.expected is None]
+    by_wins = [
+        (trace, [[call.action for call in _tool_calls(win)] for win in peers])
+        for trace, peers in others
+        if peers and trace.expected is None
+    ]
     return _first(by_grader, "grader") | _first(by_wins, "wins")
 
 
@@ -69,28 +74,32 @@ def as_flaws(found: Mapping[str, WrongCall]) -> Iterator[Flaw]:
     return (flaw(*each) for each in sorted({(c.tool, c.kind) for c in found.values() if c.source == "grader"}))
 
 
-def _first(referenced: Sequence[tuple[Trace, list[Action]]], source: Source) -> dict[str, WrongCall]:
-    departures = {trace.id: list(_departures(trace, reference, source)) for trace, reference in referenced}
+def _first(referenced: Sequence[tuple[Trace, _Ways]], source: Source) -> dict[str, WrongCall]:
+    departures = {trace.id: list(_departures(trace, ways, source)) for trace, ways in referenced}
     uses, differs = Counter[str](), Counter[str]()
-    for trace, reference in referenced:
+    for trace, ways in referenced:
         if trace.won:
-            uses.update({each.name for each in reference} | {call.action.name for call in _tool_calls(trace)})
+            uses.update({each.name for each in _agreed(ways)} | {call.action.name for call in _tool_calls(trace)})
             differs.update({each.tool for each in departures[trace.id]})
-    # A grader's word is enough. Wins must show, by agreeing with each other, that a tool's calls matter.
-    named = {each.name for _, reference in referenced for each in reference}
-    deciding = {
-        tool
-        for tool in named
-        if differs[tool] <= _MAX_SHARE_THAT_DIFFER * uses[tool] and (uses[tool] or source == "grader")
-    }
-    ordered = (sorted(each, key=lambda call: (call.kind == "missing", call.step)) for each in departures.values())
-    firsts = (next((call for call in calls if call.tool in deciding), None) for calls in ordered)
+
+    def decides(call: WrongCall) -> bool:
+        """A grader's word is enough. Wins must show, by agreeing with each other, that a tool's calls matter."""
+        if uses[call.tool]:
+            return differs[call.tool] <= _MAX_SHARE_THAT_DIFFER * uses[call.tool]
+        return source == "grader" and (call.kind != "extra" or bool(uses))
+
+    def order(call: WrongCall) -> tuple[bool, bool, int]:
+        """An extra call of a tool that no win uses may be a rare look-up, so anything else comes before it."""
+        return call.kind == "extra" and not uses[call.tool], call.kind == "missing", call.step
+
+    firsts = (min(filter(decides, calls), key=order, default=None) for calls in departures.values())
     return {call.episode_id: call for call in firsts if call}
 
 
-def _departures(trace: Trace, reference: Iterable[Action], source: Source) -> Iterator[WrongCall]:
+def _departures(trace: Trace, ways: _Ways, source: Source) -> Iterator[WrongCall]:
     """Order does not count, and neither does a call that failed, since it changed nothing."""
-    wanted, unmatched = list(reference), []
+    wanted, unmatched = _agreed(ways), []
+    made = Counter(call.action.name for call in _tool_calls(trace))
     for call in _tool_calls(trace):
         if match := next((each for each in wanted if _fulfils(call.action, each)), None):
             wanted.remove(match)
@@ -103,14 +112,16 @@ def _departures(trace: Trace, reference: Iterable[Action], source: Source) -> It
             arguments, nearest = min(alike, key=lambda each: len(each[0]))
             wanted.remove(nearest)
             yield WrongCall(trace.id, call.t, name, "wrong", arguments, source)
-        else:
+        elif all(made[name] > sum(each.name == name for each in way) for way in ways):
             yield WrongCall(trace.id, call.t, name, "extra", [], source)
     yield from (WrongCall(trace.id, max(trace.last_step, 0), each.name, "missing", [], source) for each in wanted)
 
 
-def _agreed(wins: Sequence[Trace]) -> list[Action]:
-    first, *others = ([call.action for call in _tool_calls(win)] for win in wins)
-    return [each for each in first if all(each in other for other in others)]
+def _agreed(ways: _Ways) -> list[Action]:
+    first, *others = ways
+    return [
+        each for at, each in enumerate(first, 1) if all(way.count(each) >= first[:at].count(each) for way in others)
+    ]
 
 
 def _tool_calls(trace: Trace) -> Iterator[Call]:
