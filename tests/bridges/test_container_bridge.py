@@ -132,7 +132,6 @@ def test_a_separate_verifier_gets_the_artifacts_and_nothing_else(started, task):
         'artifacts = ["/app/answer.txt", {source = "/out", exclude = ["*.tmp"]}, "/absent"]\n'
         '[verifier]\nenvironment_mode = "separate"\ncollect = []\n[verifier.env]\nWANTED = "${WANTED:-2}"'
     )
-    copies = "COPY . /tests/\nCOPY . /out/"
     (task / "tests" / "Dockerfile").write_text(
         "ARG BASE_IMAGE\nFROM $BASE_IMAGE\nWORKDIR /app\nCOPY . /tests/\nCOPY . /out/"
     )
