@@ -26,10 +26,10 @@ MODEL ?= smollm3
 smoke: install
 	$(VENV)/bin/python benchmarks/real_model.py $(MODEL) $(if $(KEEP),--keep $(KEEP))
 
-# A few steps of TRL's GRPOTrainer on a small real model, on a GPU if there is one.
+# GRPO on a small real model, with wrappers and without. It takes half an hour of one core, and resumes.
+DIR ?= ../envrig-grpo
 grpo: install
-	$(INSTALL) '.[train]'
-	$(VENV)/bin/python benchmarks/grpo_model.py
+	$(VENV)/bin/python benchmarks/grpo_model.py $(DIR)
 
 lint: install
 	$(VENV)/bin/ruff check .

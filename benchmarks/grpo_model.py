@@ -1,70 +1,38 @@
-"""Train SmolLM2-135M for a few steps with `envrig train --model`, and see that it had something to learn from.
+"""Whether a real language model learns, and with how many rollouts: SmolLM2-135M on examples/post_office.
 
-The environment is a corridor, whose short texts suit a CPU. Its wrappers start the agent a step from the goal.
+Usage: python benchmarks/grpo_model.py DIR [flags of envrig train]. A stopped run resumes from DIR.
 """
 
 import shutil
 import subprocess
 import sys
-import tempfile
 from pathlib import Path
 
 import polars as pl
 
-import envrig
-
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+EXAMPLE = Path(__file__).parents[1] / "examples" / "post_office"
+SETTINGS = ["env.bridge=post_office:PostOffice", "env.max_steps=3", "env.train_tasks=2", "seeds=[0,1,2]"]
+SETTINGS += ["llm.sampling={temperature: 0.7}"]
+SIZES = ["--steps=24", "--batch=2", "--group=6", "--score-every=4", "--temperature=2", "--learning-rate=1.5e-4"]
+RISE = 0.3
 
 
-class Corridor(envrig.Environment):
-    def tasks(self) -> list[envrig.Task]:
-        return [envrig.Task(str(n), f"Walk to room {n}.", "train" if n < 6 else "test") for n in (4, 5, 6)]
-
-    def tools(self) -> list[envrig.Tool]:
-        return [envrig.TEXT_TOOL]
-
-    def reset(self, task_id: str, seed: int = 0) -> envrig.Observation:
-        self.goal, self.room = int(task_id), 0
-        return self.step(envrig.Action.do("wait"))
-
-    def step(self, action: envrig.Action) -> envrig.Observation:
-        self.room += {"forward": 1, "back": -1}.get(str(action), 0)
-        return envrig.Observation(f"Room {self.room}.", ["back", "forward", "wait"], done=self.room == self.goal)
-
-    def verdict(self) -> envrig.Verdict:
-        return envrig.Verdict.of(self.room == self.goal)
-
-
-def main() -> None:
-    from transformers import AutoModelForCausalLM  # here, since each worker imports this file for its bridge
-
-    with tempfile.TemporaryDirectory() as scratch:
-        folder, command = Path(scratch), [sys.executable, "-m", "envrig"]
-        subprocess.run([*command, "init", folder], check=True)
-        shutil.copy(__file__, folder / "corridor.py")
-        for goal in (4, 5):
-            start = envrig.Stage(actions=[envrig.Action.do("forward")] * (goal - 1))
-            envrig.Wrapper(task_id=str(goal), layers=[start]).save(folder / f"{goal}.json")
-        sizes = [
-            "-Sseeds=[0]",
-            "--steps=3",
-            "--batch=1",
-            "--group=6",
-            "-Senv.bridge=corridor:Corridor",
-            "-Senv.max_steps=2",
-        ]
-        subprocess.run([*command, "train", "4.json", "5.json", f"--model={MODEL}", *sizes], cwd=folder, check=True)
-        steps = pl.read_csv(folder / "training" / "steps.csv")
-        before = AutoModelForCausalLM.from_pretrained(MODEL).float().state_dict()
-        learnt = {}
-        for arm in ("original", "reshaped"):
-            after = AutoModelForCausalLM.from_pretrained(folder / "training" / f"{arm}-seed-0").state_dict()
-            changed = sum(not before[name].equal(after[name]) for name in before)
-            mixed = steps.filter(arm=arm)["mixed_groups"].sum()
-            print(f"{arm}: rewards differed in {mixed} groups, and {changed} of {len(before)} tensors changed")
-            learnt[arm] = mixed and changed
-    sys.exit(None if learnt["reshaped"] else "the model learnt nothing from the wrapped tasks")
+def main(folder: Path, flags: list[str]) -> None:
+    envrig = [sys.executable, "-m", "envrig"]
+    if not (folder / "params.yaml").exists():
+        subprocess.run([*envrig, "init", folder], check=True)
+        shutil.copytree(EXAMPLE, folder, dirs_exist_ok=True)
+    settings = [f"-S{each}" for each in SETTINGS]
+    subprocess.run([*envrig, "train", f"--model={MODEL}", *SIZES, *settings, *flags], cwd=folder, check=True)
+    curves, needed = pl.read_csv(folder / "training" / "curves.csv"), {}
+    for arm in ("original", "reshaped"):
+        curve = curves.filter(arm=arm)
+        needed[arm] = curve.filter(pl.col("success") >= curve["success"][0] + RISE)["rollouts"].min()
+        when = f"after {needed[arm]:,.0f}" if needed[arm] else f"not within {curve['rollouts'].max():,.0f}"
+        print(f"{arm} gains {RISE * 100:.0f} points: {when} rollouts")
+    sys.exit(None if needed["reshaped"] else "the model learnt too little from the wrapped tasks")
 
 
 if __name__ == "__main__":
-    main()
+    main(Path(sys.argv[1]), sys.argv[2:])

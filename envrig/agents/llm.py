@@ -5,11 +5,12 @@ from dataclasses import replace
 
 from envrig.agents import actions
 from envrig.agents.conversation import Conversation, user_message
-from envrig.agents.reply_format import choose_format, request_options
+from envrig.agents.reply_format import choose_format, request_options, written_as
 from envrig.agents.text_calls import CallReader, Written
 from envrig.core import Action, Attachment, Observation, Session, Tool
 from envrig.core.calls import REASONING, Reply
 from envrig.core.skill import listed_within
+from envrig.core.staged import Staged
 from envrig.models.chat import Chat, FormatError
 from envrig.models.model import Model
 from envrig.utils.errors import ModelError
@@ -26,11 +27,12 @@ class LlmAgent:
     def __init__(self, model: Model) -> None:
         self._model = model
 
-    def play(self, session: Session) -> None:
+    def play(self, session: Session, staged: Staged | None = None) -> None:
+        """What is `staged` opens the conversation, as if the model had done it."""
         if session.done:
             return
         chat = Chat(self._model, session.seed)
-        dialogue = _Dialogue(session, chat)
+        dialogue = _Dialogue(session, chat, staged)
         malformed: list[Reply] = []
         while not session.done and len(malformed) < MAX_MALFORMED_IN_A_ROW:
             if dialogue.hand_overs != session.hand_overs:
@@ -44,14 +46,14 @@ class LlmAgent:
 class _Dialogue:
     """The conversation about one goal."""
 
-    def __init__(self, session: Session, chat: Chat) -> None:
+    def __init__(self, session: Session, chat: Chat, staged: Staged | None = None) -> None:
         self.hand_overs, goal = session.hand_overs, session.goal
         self._session = session
         self._chat = chat
         self._replies = 0
         self._format = choose_format(chat, session)
         self._known_list: list[str] | None = None
-        self._tools, opening = list(session.tools), _without(goal, session.observation)
+        self._tools, opening = list(session.tools), _without(goal, staged.opening if staged else session.observation)
         self._skills_seen = len(session.skills)
         task = chat.prompt(
             "task",
@@ -62,6 +64,8 @@ class _Dialogue:
         self._conversation = Conversation(self._system_prompt(), task, self._images(opening))
         if self._format == "constrained":  # the server holds the model to it, so repeating it would only cost tokens
             self._known_list = opening.actions
+        for number, (action, seen) in enumerate(staged.steps if staged else ()):
+            self._add_staged(action, seen, f"step{number:05}")
 
     def take_turn(self) -> tuple[Reply, bool]:
         """The model's reply, and whether it led to an action."""
@@ -96,6 +100,17 @@ class _Dialogue:
         ours = self._chat.prompt("system", tools=actions.described(self._offered), **self._variables)
         return self._chat.with_policy(ours, self._session.instructions)
 
+    def _add_staged(self, action: Action, seen: Observation, call_id: str) -> None:
+        speech = action.speech if self._session.has_user else None
+        answer = self._shown(seen, from_user=speech is not None)
+        if self._format == "native" and speech is None:
+            call = {"id": call_id, "type": "function", "function": _function(action)}
+            said, result = {"role": "assistant", "tool_calls": [call]}, {"role": "tool", "tool_call_id": call_id}
+            self._conversation.add_turn(said, result | {"content": answer})
+        else:
+            text = speech or written_as(self._format, action)
+            self._conversation.add_turn({"role": "assistant", "content": text}, user_message(answer))
+
     def _call_tools(self, reply: Reply) -> bool:
         """Run a reply's tool calls in order, up to the first malformed one. Every call gets an answer."""
         echoed, wanted, problem = [], list[Action](), None
@@ -107,10 +122,9 @@ class _Dialogue:
                 problem = problem or str(error)
                 action = Action(self._session.tools[0].name)
             # Providers want their own fields back, and refuse a history with arguments that are no JSON text.
-            function = {"name": action.name, "arguments": json.dumps(action.args, ensure_ascii=False)}
             given = call if isinstance(call, dict) else {}
             call_id = given.get("id") or f"call{self._replies:03}{position:02}"
-            echoed.append(given | {"id": call_id, "type": "function", "function": function})
+            echoed.append(given | {"id": call_id, "type": "function", "function": _function(action)})
         results = self._session.step_all(wanted, reply.text, reply.reasoning) if wanted else []
         answers = [self._shown(seen, len(wanted)) for seen in results]
         images = [image for seen in results for image in self._images(seen)]
@@ -176,6 +190,10 @@ class _Dialogue:
             data=clip(json.dumps(observation.data, ensure_ascii=False), max_chars) if observation.data else "",
             listed="" if is_known else clip("\n".join(observation.actions or ()), max_chars),
         )
+
+
+def _function(action: Action) -> dict[str, str]:
+    return {"name": action.name, "arguments": json.dumps(action.args, ensure_ascii=False)}
 
 
 def _without(goal: str, opening: Observation) -> Observation:

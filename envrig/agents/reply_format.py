@@ -1,13 +1,14 @@
 """How the model is to write its actions: as tool calls, as JSON that the server holds to the list, or in tags."""
 
+import json
 from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any, Literal
 
 from envrig.agents.actions import takes_commands
-from envrig.core import Observation, Session, Tool
+from envrig.core import Action, Observation, Session, Tool
 from envrig.models.chat import Chat
-from envrig.models.checks import choice_schema
+from envrig.models.checks import choice_reply, choice_schema
 
 ReplyFormat = Literal["native", "constrained", "text"]
 _MAX_CHOICES = 250  # providers limit the values of an enum
@@ -28,6 +29,13 @@ def request_options(reply_format: ReplyFormat, tools: Sequence[Tool], seen: Obse
     if reply_format == "constrained" and seen.actions and _lists_all(seen, tools):
         return {"response_format": choice_schema(seen.actions)}
     return {}
+
+
+def written_as(reply_format: ReplyFormat, action: Action) -> str:
+    """The reply that asks for this action, in a format without tool calls."""
+    if reply_format == "constrained":
+        return choice_reply(str(action))
+    return f"<action>{action.command or json.dumps(asdict(action), ensure_ascii=False)}</action>"
 
 
 def _lists_all(seen: Observation, tools: Sequence[Tool]) -> bool:

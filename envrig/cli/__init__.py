@@ -292,16 +292,23 @@ def train(
     batch: Annotated[int, typer.Option(min=1, max=10_000, help="Tasks in a step.")] = 8,
     group: Annotated[int, typer.Option(min=2, max=10_000, help="Rollouts of each.")] = 8,
     learning_rate: Annotated[float | None, typer.Option(min=1e-12, max=1000, help="Default: fits the policy.")] = None,
+    score_every: Annotated[int | None, typer.Option(min=1, metavar="STEPS", help="Default: a quarter of them.")] = None,
+    lora_rank: Annotated[int, typer.Option(min=0, max=1024, help="For a model. 0 trains all weights.")] = 16,
+    temperature: Annotated[float, typer.Option(min=0.01, max=100, help="Of a model's rollouts in training.")] = 1,
+    concurrency: Annotated[int, typer.Option(min=1, max=1024, help="Episodes that a model plays together.")] = 64,
     output: Annotated[Path, typer.Option(metavar="DIR", help="For the curves and any models.")] = Path("training"),
     settings: Overrides = None,
 ) -> None:
-    """Train by GRPO on the wrapped tasks and on the original ones, and compare the two."""
+    """Train by GRPO with wrappers and without, and compare the two. The same command resumes."""
     from envrig.cli.output import print_findings
     from envrig.experiment.commands import train as training
+    from envrig.method.train.config import Schedule, Tuning
 
     layout.require_experiment()
-    how = training.Training(model, steps, batch, group, learning_rate)
-    print_findings(*training.train(_setup(settings), files or (), how, output))
+    tuning = Tuning(model, lora_rank, concurrency, temperature) if model else None
+    rate = learning_rate or (tuning.learning_rate if tuning else 1)
+    schedule = Schedule(steps, batch, group, rate, score_every or -(-steps // 4))
+    print_findings(*training.train(_setup(settings).params, files or (), schedule, tuning, output))
 
 
 @app.command()
@@ -312,24 +319,19 @@ def serve(
     host: Annotated[str, typer.Option(help="There is no login: whoever reaches this can play.")] = "127.0.0.1",
     port: Annotated[int, typer.Option(min=0, max=65535, help="0 picks a free one.")] = 8000,
     sessions: Annotated[int, typer.Option(min=1, help="The most episodes at once.")] = 64,
+    curriculum: Annotated[
+        int | None, typer.Option(min=2, max=10_000, metavar="GROUP", help="Adapt each task after so many rollouts.")
+    ] = None,
 ) -> None:
     """Offer wrapped tasks as an OpenEnv server."""
-    from envrig.experiment.commands.pools import experiment_pool
+    from envrig.experiment.commands.pools import served_pool
 
     require_extra("openenv", "envrig serve")
     setup = _setup(settings)
-    pool = experiment_pool(setup, files or (), originals)
+    pool = served_pool(setup, files or (), originals, curriculum)
     from envrig.envs.serving.openenv_server import serve_pool
 
-    serve_pool(
-        setup.make_linked_env,
-        pool,
-        setup.params.env.max_steps,
-        host,
-        port,
-        sessions,
-        lambda url: print(url, flush=True),
-    )
+    serve_pool(setup.make_linked_env, pool, host, port, sessions, lambda url: print(url, flush=True))
 
 
 @app.command()

@@ -1,5 +1,6 @@
 """Layers and wrappers as plain data. Building, saving or loading one runs nothing."""
 
+from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
 from typing import Annotated, Literal, Self
@@ -118,3 +119,12 @@ class Wrapper(_Data):
             return cls.model_validate_json(text)
         except ValidationError as error:
             raise EnvrigError(f"{path} is not a valid wrapper file: {explain_json(error, text)}") from error
+
+
+@dataclass(frozen=True)
+class Variant:
+    """How a trainer is to play the entry at `index` of its pool."""
+
+    index: int
+    wrapper: Wrapper
+    max_steps: int

@@ -18,6 +18,7 @@ from envrig.method.rows import (
     WrapperRow,
 )
 from envrig.method.steps import StepRow
+from envrig.method.train.tables import TrainingCurveRow, TrainingStepRow
 
 _WRITTEN_BY: dict[type[Stored], tuple[str, ...]] = {
     TaskRow: ("control",),
@@ -42,6 +43,6 @@ def store_sources(finished: Sequence[tuple[str, Round]]) -> dict[str, list[Path]
         for kind, stages in _WRITTEN_BY.items()
     }
     sources[TaskRow.FILE] += filter(Path.exists, [layout.ALL_TASKS])
-    for kind in (EpisodeRow.FILE, StepRow.FILE, CallRow.FILE):
+    for kind in (EpisodeRow.FILE, StepRow.FILE, CallRow.FILE, TrainingCurveRow.FILE, TrainingStepRow.FILE):
         sources[kind] += layout.command_files(kind)
     return {kind: files for kind, files in sources.items() if files}

@@ -1,5 +1,6 @@
 """Short calls that find out what a server can do."""
 
+import json
 from collections.abc import Sequence
 from typing import Any
 
@@ -18,6 +19,18 @@ def choice_schema(choices: Sequence[str]) -> dict[str, Any]:
     action = {"type": "string", "enum": list(dict.fromkeys(choices))}
     schema = {"type": "object", "properties": {"action": action}, "required": ["action"], "additionalProperties": False}
     return {"type": "json_schema", "json_schema": {"name": "action", "strict": True, "schema": schema}}
+
+
+def choices_in(response_format: Any) -> list[str]:
+    """Those of a `choice_schema`, and none for any other format."""
+    match response_format:
+        case {"json_schema": {"schema": {"properties": {"action": {"enum": [*choices]}}}}}:
+            return choices
+    return []
+
+
+def choice_reply(choice: str) -> str:
+    return json.dumps({"action": choice}, ensure_ascii=False)
 
 
 def _asking(content: object, **options: Any) -> dict[str, Any]:

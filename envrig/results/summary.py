@@ -8,7 +8,7 @@ from duckdb import DuckDBPyConnection
 
 from envrig.method.stats import MIN_TASKS, Estimate, least_margin
 from envrig.params.arms import CONTROL, NO_SKILLS, RESHAPED, Arm
-from envrig.results.store.query import open_store
+from envrig.results.store.query import has_table, open_store
 from envrig.results.store.results import is_scripted, stored_arms
 from envrig.results.tables import dollars, plain_table, wide_console
 
@@ -191,7 +191,7 @@ def caveats(store: DuckDBPyConnection) -> list[str]:
     ).fetchall()
     if played and wanted and played < wanted:
         lines.append(f"The run stopped after round {played} of {wanted}, which won no new task and no more rollouts.")
-    has_dropped = store.execute("FROM duckdb_tables() WHERE table_name = 'dropped_skills'").fetchall()
+    has_dropped = has_table(store, "dropped_skills")
     if has_dropped and (dropped := store.execute("SELECT count(*) FROM dropped_skills").fetchall()[0][0]):
         lines.append(
             f'{dropped} skills were merged or dropped. See: envrig sql "SELECT title, reason FROM dropped_skills"'
@@ -279,6 +279,10 @@ def in_words(difference: Figure | Estimate, seeds: int, arm: str = RESHAPED) -> 
         return "the difference in success is within noise"
     lead = f"{abs(difference.value) * 100:.1f} points {'more' if difference.value > 0 else 'less'}"
     return f"{arm} wins {lead}, over {seeds} seeds" if seeds > 1 else f"{arm} wins {lead} in this run"
+
+
+def lead_of_training(split: str, difference: Estimate, seeds: int) -> str:
+    return f"{split}: {RESHAPED} - {CONTROL} is {shown(difference, 100, '+')}: {in_words(difference, seeds)}."
 
 
 def shown(figure: Figure | Estimate | None, scale: int, sign: str = "") -> str:

@@ -126,9 +126,9 @@ class Runner:
             self._inputs.check()
         return result
 
-    def ask(self, request: Request) -> Reply:
-        """A call that belongs to no job."""
-        return self._gateway.call("", request)
+    def ask(self, request: Request, job_id: str = "") -> Reply:
+        """A call from work that is no job of this runner's."""
+        return self._gateway.call(job_id, request)
 
     def take_calls(self) -> list[Call]:
         """The model calls behind the results given since this was last asked."""

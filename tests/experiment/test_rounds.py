@@ -65,14 +65,6 @@ def test_the_further_arms_and_a_scaling_plot(experiment):
     assert "rollouts spent" in (experiment / "scaling" / "scaling.svg").read_text()
 
 
-@pytest.mark.slow
-def test_training_on_a_finished_run_gives_curves(experiment):
-    call(experiment, "envrig", "train", "--steps", "2", "--batch", "2", "--group", "4", "-S", "env.eval_tasks=3")
-    rows = list(csv.DictReader((experiment / "training" / "curves.csv").open()))
-    start = {row["arm"]: row["success"] for row in rows if (row["step"], row["split"]) == ("0", "valid_seen")}
-    assert len(rows) == 2 * 2 * 3 and start["original"] == start["reshaped"]
-
-
 def test_the_rollouts_needed_are_those_for_the_best_rate_that_both_arms_reach():
     curves = {"reshaped": [(100, 0.5), (200, 0.9), (400, 1.0)], "original": [(100, 0.2), (400, 0.8), (800, 0.7)]}
     points = [Point("test", arm, 0, *each, None, None, "") for arm, curve in curves.items() for each in curve]

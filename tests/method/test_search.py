@@ -18,7 +18,7 @@ from envrig.method.roles import Role
 from envrig.method.rollouts import ArmAgent, RolloutConfig, graded_by_task
 from envrig.method.rows import Round
 from envrig.method.search.archive import Archive
-from envrig.method.search.dead_ends import against_dead_ends
+from envrig.method.search.dead_ends import DeadEnds
 from envrig.method.validate import validate_wrappers
 
 
@@ -180,6 +180,11 @@ def test_mostly_lost_tasks_get_a_wrapper(wins, wanted):
     assert make_objective("curriculum").direction(episodes) == wanted
 
 
+def against_dead_ends(episodes, start):
+    (dead_ends := DeadEnds()).add(episodes)
+    return dead_ends.contracts(start)
+
+
 def test_a_step_that_only_came_too_early_is_offered_again_after_all_else():
     env = wrap(Counting(), against_dead_ends([play(Scripted("submit"), Counting(), "to-1")], []))
     assert env.reset("to-1").actions == ["down", "up"] and env.step("submit").error
@@ -190,9 +195,9 @@ def test_a_step_that_only_came_too_early_is_offered_again_after_all_else():
 @given(st.lists(st.lists(st.sampled_from(["up", "down", "submit", 'it\'s "odd"\n']), max_size=9), max_size=4))
 def test_a_start_is_always_a_way_that_was_played_and_has_not_ended(ways):
     episodes = [replace(play(Scripted(*way), Counting(), "to-9", max_steps=9), id=str(n)) for n, way in enumerate(ways)]
-    archive = Archive("count to 9", 2)
+    (archive := Archive("count to 9", 2)).add(episodes)
     for _ in range(3):
-        start = archive.next_start(episodes)
+        start = archive.next_start()
         assert len(start) <= 6 and Action.do("submit") not in start
         assert not start or any(list(map(Action.do, way[: len(start)])) == start for way in ways)
         assert not wrap(Counting(), Stage(actions=start), against_dead_ends(episodes, start)).reset("to-9").done

@@ -60,6 +60,7 @@ def parse(text: str) -> Command:
     return Command(text, " ".join(form), names, tuple(map(kind_of, names)))
 
 
+@lru_cache(maxsize=1024)
 def verb_of(form: str) -> str:
     return re.split(r"[ (]", form, maxsplit=1)[0]
 

@@ -4,12 +4,12 @@ import math
 import random
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from functools import partial
 
 from envrig.agents.offline.agent import play_with
-from envrig.agents.offline.commands import Command, Move, content_words, mentions
+from envrig.agents.offline.commands import Command, Move, content_words, mentions, parse
 from envrig.agents.offline.explorer import Explorer
 from envrig.core import Session
+from envrig.core.staged import Staged
 
 Weights = Mapping[str, Mapping[str, float]]  # by a feature of the command, and then by a condition
 _Gradient = defaultdict[tuple[str, tuple[str, ...]], float]  # by a feature, and the conditions that held
@@ -23,13 +23,29 @@ class TrainablePolicy:
         self._weights = weights
         self._gradient: _Gradient = defaultdict(float)
 
-    def play(self, session: Session) -> None:
-        play_with(partial(_SoftmaxStrategy, self._weights, self._gradient), session)
+    def play(self, session: Session, staged: Staged | None = None) -> None:
+        """It remembers what is `staged` as its own moves, which add nothing to the gradient."""
+        moves = list(_moves_in(staged)) if staged else []
+
+        def new_strategy(session: Session, rng: random.Random) -> _SoftmaxStrategy:
+            strategy = _SoftmaxStrategy(self._weights, self._gradient, session, rng)
+            while moves:
+                strategy.observe(moves.pop(0))
+            return strategy
+
+        play_with(new_strategy, session)
 
     def gradient(self) -> Iterator[tuple[str, str, float]]:
         """Of the log probability of all that it has chosen, by feature and condition."""
         for (feature, conditions), slope in self._gradient.items():
             yield from ((feature, condition, slope) for condition in conditions)
+
+
+def _moves_in(staged: Staged) -> Iterator[Move]:
+    before = staged.opening
+    for action, seen in staged.steps:
+        yield Move(parse(str(action)), before.actions or [], seen.actions or [], seen.text)
+        before = seen
 
 
 class _SoftmaxStrategy:

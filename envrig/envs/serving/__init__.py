@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from envrig.core import Environment, Wrapper
-from envrig.envs.serving.pool import PoolRunner, pool_of
+from envrig.envs.serving.pool import FixedPool, PoolRunner, pool_of
 from envrig.utils.errors import EnvrigError, require_extra
 
 if TYPE_CHECKING:
@@ -25,4 +25,4 @@ def to_gymnasium(env: Environment, pool: Sequence[Wrapper | str], *, max_steps: 
     from envrig.envs.serving.gymnasium_env import PoolEnv
 
     training = [task.id for task in env.tasks() if task.split in ("", env.training_split())]
-    return PoolEnv(PoolRunner(env, pool_of(pool, training), max_steps))
+    return PoolEnv(PoolRunner(env, FixedPool(pool_of(pool, training), max_steps)))

@@ -3,7 +3,7 @@
 import logging
 import secrets
 import socket
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import ExitStack, closing
 from functools import cached_property, partial
 from threading import Lock
@@ -13,8 +13,8 @@ import uvicorn
 from openenv.core.env_server import http_server, interfaces, types
 from pydantic import Field
 
-from envrig.core import Environment, Wrapper
-from envrig.envs.serving.pool import PoolRunner, StepResult
+from envrig.core import Environment
+from envrig.envs.serving.pool import Pool, PoolRunner, StepResult
 from envrig.utils.errors import EnvrigError
 
 logger = logging.getLogger(__name__)
@@ -37,18 +37,17 @@ class TextObservation(types.Observation):
     success: bool | None = Field(None, description="The verifier's decision, at the end.")
     index: int | None = Field(None, description="The pool's entry, after reset.")
     tools: list[dict[str, Any]] | None = Field(None, description="Names, descriptions and schemas, after reset.")
+    staged: list[dict[str, str]] | None = Field(None, description="A Stage's actions and their answers, after reset.")
 
 
 class PoolSession(interfaces.Environment[TextAction, TextObservation, types.State]):
     SUPPORTS_CONCURRENT_SESSIONS = True
     REQUIRES_SINGLE_THREAD_EXECUTOR = True  # environments on threads of their own corrupt each other
 
-    def __init__(
-        self, make_env: Callable[[], Environment], pool: Sequence[Wrapper], max_steps: int, lock: "Lock | None"
-    ) -> None:
+    def __init__(self, make_env: Callable[[], Environment], pool: Pool, lock: "Lock | None") -> None:
         """With a `lock`, which all sessions share, only one of them has an environment at a time."""
         super().__init__()
-        self._make_env, self._pool, self._max_steps, self._lock = make_env, pool, max_steps, lock
+        self._make_env, self._pool, self._lock = make_env, pool, lock
         self._state = types.State()
         self._resources = ExitStack()
 
@@ -61,7 +60,7 @@ class PoolSession(interfaces.Environment[TextAction, TextObservation, types.Stat
                 if not self._lock.acquire(blocking=False):
                     raise EnvrigError("this bridge's episodes share one world, and another session is playing.")
                 resources.callback(self._lock.release)
-            runner = resources.enter_context(closing(PoolRunner(self._make_env(), self._pool, self._max_steps)))
+            runner = resources.enter_context(closing(PoolRunner(self._make_env(), self._pool)))
             self._resources = resources.pop_all()
         return runner
 
@@ -86,7 +85,7 @@ class PoolSession(interfaces.Environment[TextAction, TextObservation, types.Stat
         return [_SPLIT]
 
     def list_tasks(self, split: str) -> list[dict[str, Any]]:
-        entries = enumerate(self._pool if split == _SPLIT else ())
+        entries = enumerate(self._pool.entries if split == _SPLIT else ())
         return [{"index": at, "task_id": each.task_id, "weakness": each.weakness} for at, each in entries]
 
     def num_tasks(self, split: str) -> int:
@@ -106,8 +105,7 @@ def _observation(result: StepResult) -> TextObservation:
 
 def serve_pool(
     make_env: Callable[[], Environment],
-    pool: Sequence[Wrapper],
-    max_steps: int,
+    pool: Pool,
     host: str,
     port: int,
     sessions: int,
@@ -119,13 +117,13 @@ def serve_pool(
     if lock and sessions > 1:
         logger.info("This bridge's episodes share one world, so it takes one session at a time.")
         sessions = 1
-    factory = partial(PoolSession, make_env, pool, max_steps, lock)
+    factory = partial(PoolSession, make_env, pool, lock)
     app = http_server.create_fastapi_app(factory, TextAction, TextObservation, sessions, env_name="envrig")
     try:
         listening = socket.create_server((host, port))
     except OSError as error:
         raise EnvrigError(f"cannot listen on {host}:{port}: {error.strerror}. Try another --port or --host.") from error
-    wrapped = sum(bool(each.layers) for each in pool)
-    logger.info("Serving %d tasks, %d of them wrapped. Ctrl-C stops it.", len(pool), wrapped)
+    wrapped = sum(bool(each.layers) for each in pool.entries)
+    logger.info("Serving %d tasks, %d of them wrapped. Ctrl-C stops it.", len(pool.entries), wrapped)
     on_ready(f"http://{host}:{listening.getsockname()[1]}")
     uvicorn.Server(uvicorn.Config(app, log_level="warning")).run([listening])

@@ -3,12 +3,14 @@
 import random
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict
-from typing import Any, NamedTuple
+from dataclasses import asdict, dataclass
+from typing import Any, NamedTuple, Protocol
 
-from envrig.core import Action, Chain, Environment, Session, Wrapper, wrap
+from envrig.core import Action, Chain, Environment, Episode, Session, Wrapper, wrap
+from envrig.core.layers import Variant
+from envrig.core.staged import staged_in
 from envrig.core.supervision import Clock, EpisodeOver
-from envrig.utils.errors import EnvrigError
+from envrig.utils.errors import EnvrigError, LayerError
 
 
 class StepResult(NamedTuple):
@@ -34,32 +36,54 @@ def pool_of(entries: Sequence[Wrapper | str], training: Sequence[str]) -> list[W
     return pool
 
 
+class Pool(Protocol):
+    entries: Sequence[Wrapper]
+
+    def choose(self, seed: int, among: Sequence[int]) -> Variant: ...
+
+    def record(self, variant: Variant, episode: Episode) -> None: ...
+
+
+@dataclass
+class FixedPool:
+    entries: Sequence[Wrapper]
+    max_steps: int
+
+    def choose(self, seed: int, among: Sequence[int]) -> Variant:
+        return Variant(index := random.Random(seed).choice(among), self.entries[index], self.max_steps)
+
+    def record(self, variant: Variant, episode: Episode) -> None:
+        """No outcome changes it."""
+
+
 class PoolRunner:
     """Runs each episode in a Session, and reports its steps as Gymnasium does."""
 
-    def __init__(self, env: Environment, pool: Sequence[Wrapper], max_steps: int) -> None:
+    def __init__(self, env: Environment, pool: Pool) -> None:
         self._env = env
         self._pool = pool
-        self._max_steps = max_steps
         self._wrapped = wrap(env)
         self._session: Session | None = None
 
     def reset(self, seed: int, index: int | None = None, task_id: str | None = None) -> StepResult:
         """Start the entry at `index`, one of those for `task_id`, or else any. The seed picks among several."""
-        matches = [at for at, each in enumerate(self._pool) if index in (None, at) and task_id in (None, each.task_id)]
+        entries = self._pool.entries
+        matches = [at for at, each in enumerate(entries) if index in (None, at) and task_id in (None, each.task_id)]
         if not matches:
-            raise EnvrigError(f"none of the pool's {len(self._pool)} entries has index={index} and task_id={task_id}.")
+            raise EnvrigError(f"none of the pool's {len(entries)} entries has index={index} and task_id={task_id}.")
         self._stop()
-        chosen = random.Random(seed).choice(matches)
-        self._wrapped = wrap(self._env, self._pool[chosen])
+        self._variant = variant = self._pool.choose(seed, matches)
+        self._wrapped = wrap(self._env, variant.wrapper)
         with self._stop_on_error():
-            self._wrapped.reset(str(self._pool[chosen].task_id), seed)
-            self._session = session = Session(self._wrapped, self._max_steps, (), seed, None, Clock())
+            self._wrapped.reset(str(variant.wrapper.task_id), seed)
+            self._session = session = Session(self._wrapped, variant.max_steps, (), seed, None, Clock())
             tools, instructions = [asdict(tool) for tool in session.tools], session.instructions
+            staged = None if variant.wrapper.harder else staged_in(session)
             result = self._result(session)
         text = result.text if session.goal in result.text else f"{session.goal}\n\n{result.text}"
         text = f"{instructions}\n\n{text}" if instructions else text
-        return result._replace(text=text, info=result.info | {"index": chosen, "tools": tools})
+        steps = [{"action": str(action), "text": seen.text} for action, seen in (staged.steps if staged else ())]
+        return result._replace(text=text, info=result.info | {"index": variant.index, "tools": tools, "staged": steps})
 
     def step(self, action: Action | str) -> StepResult:
         if self._session is None:
@@ -78,6 +102,7 @@ class PoolRunner:
         if not session.done:
             return StepResult(seen.text, 0.0, False, False, info)
         verdict = self._wrapped.verdict()
+        self._record(steps=tuple(self._wrapped.steps), verdict=verdict, ending=session.ending)
         self._stop()
         return StepResult(seen.text, verdict.score, seen.done, not seen.done, info | {"success": verdict.success})
 
@@ -88,9 +113,14 @@ class PoolRunner:
             yield
         except (Exception, EpisodeOver) as error:
             self._stop()
-            if isinstance(error, EpisodeOver) and error.__cause__:  # what the environment or a layer raised
-                raise error.__cause__ from error.__cause__.__cause__
+            cause = isinstance(error, EpisodeOver) and error.__cause__  # what the environment or a layer raised
+            self._record(error=str(cause or error), layer_fault=isinstance(cause or error, LayerError))
+            if cause:
+                raise cause from cause.__cause__
             raise
+
+    def _record(self, **outcome: Any) -> None:
+        self._pool.record(self._variant, Episode(str(self._variant.wrapper.task_id), "", **outcome))
 
     def _stop(self) -> None:
         self._wrapped.stop()

@@ -1,24 +1,28 @@
 """An experiment's tasks and wrappers as a pool, for `envrig serve` and `envrig train`."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
-from envrig.core import Wrapper
-from envrig.envs.serving.pool import pool_of
+from envrig.core import Task, Wrapper
+from envrig.envs.serving.pool import FixedPool, Pool, pool_of
 from envrig.experiment import layout
 from envrig.experiment.reviews import load_decisions
 from envrig.experiment.setup import Setup
 from envrig.method.rows import Round
 from envrig.method.tasks import training_sample, wrappable_tasks
+from envrig.method.train.curriculum import Curriculum
+from envrig.method.train.served import CurriculumPool
 from envrig.results.exports import stored_wrappers
 from envrig.results.store.query import query_store
 
 
-def experiment_pool(setup: Setup, files: Sequence[Path], originals: bool, at: Round | None = None) -> list[Wrapper]:
+def experiment_pool(
+    setup: Setup, files: Sequence[Path], originals: bool, at: Round | None = None, broken: Collection[str] = ()
+) -> list[Wrapper]:
     """These files, or else each sound training task: in its accepted wrappers, or as it is if it has none."""
     has_store = layout.STORE.is_file()
     query = "SELECT task_id FROM tasks WHERE broken NOTNULL"
-    broken = {task_id for (task_id,) in query_store(layout.STORE, query).rows} if has_store else set()
+    broken = {*broken, *(task_id for (task_id,) in (query_store(layout.STORE, query).rows if has_store else ()))}
     with setup.make_env() as env:
         allowed = [task.id for task in wrappable_tasks(env, setup.params.env)]
         seeds = [at.seed] if at else setup.params.seeds
@@ -33,3 +37,16 @@ def experiment_pool(setup: Setup, files: Sequence[Path], originals: bool, at: Ro
     for task_id in dict.fromkeys(drawn):
         entries += [each for each in accepted.values() if each.task_id == task_id] or [task_id]
     return pool_of(entries, allowed)
+
+
+def served_pool(setup: Setup, files: Sequence[Path], originals: bool, group: int | None) -> Pool:
+    """With a `group`, the curriculum of `envrig train`: that of the control, for the `originals`."""
+    entries, max_steps = experiment_pool(setup, files, originals), setup.params.env.max_steps
+    if not group:
+        return FixedPool(entries, max_steps)
+    return CurriculumPool(Curriculum.of(entries, tasks_of(setup, entries), max_steps, wraps=not originals), group)
+
+
+def tasks_of(setup: Setup, pool: Sequence[Wrapper]) -> list[Task]:
+    with setup.make_env() as env:
+        return [env.task(task_id) for task_id in dict.fromkeys(str(entry.task_id) for entry in pool)]

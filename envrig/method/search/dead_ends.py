@@ -1,22 +1,32 @@
 """A Contract that keeps the agent from the steps with which it has lost a task."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 
 from envrig.core import Action, Contract, Episode
 from envrig.core.library import with_constants
 from envrig.method.search.archive import actions_of, path_of
 
 
-def against_dead_ends(episodes: Sequence[Episode], start: Sequence[Action]) -> list[Contract]:
-    """For a rollout that begins after `start`. It spares any step that a win has taken too."""
-    needed = {step for each in episodes if each.won_first_task for step in _numbered(actions_of(each))}
-    losses: dict[str, list[list[str]]] = {}
-    for episode in episodes:
-        path, actions = path_of(episode), actions_of(episode)
-        is_ended = path and path[-1].env_observation and path[-1].env_observation.done
-        if is_ended and (last := _numbered(actions)[-1]) not in needed:
-            losses.setdefault(last, []).append(sorted(set(map(str, actions[:-1]))))
-    return [Contract(code=with_constants(_CODE, losses=losses, start=list(map(str, start))))] if losses else []
+@dataclass
+class DeadEnds:
+    """One task's losing steps, and those that a win has taken too, which are spared."""
+
+    losses: dict[str, list[list[str]]] = field(default_factory=dict)
+    needed: set[str] = field(default_factory=set)
+
+    def add(self, episodes: Sequence[Episode]) -> None:
+        for episode in episodes:
+            path, actions = path_of(episode), actions_of(episode)
+            if episode.won_first_task:
+                self.needed.update(_numbered(actions))
+            elif path and path[-1].env_observation and path[-1].env_observation.done:
+                self.losses.setdefault(_numbered(actions)[-1], []).append(sorted(set(map(str, actions[:-1]))))
+
+    def contracts(self, start: Sequence[Action]) -> list[Contract]:
+        """For a rollout that begins after `start`."""
+        losses = {step: before for step, before in self.losses.items() if step not in self.needed}
+        return [Contract(code=with_constants(_CODE, losses=losses, start=list(map(str, start))))] if losses else []
 
 
 def _numbered(actions: Sequence[Action]) -> list[str]:

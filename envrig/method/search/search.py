@@ -1,7 +1,7 @@
 """Get a task a win in any wrapper, and then move the start back towards the bare task."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import count
 
 from envrig.core import Action, Contract, Episode, Layer, Stage, Wrapper
@@ -10,7 +10,7 @@ from envrig.method.objectives.trial import Candidate, Trial
 from envrig.method.prechecks.job import PrecheckResult
 from envrig.method.rows import Origin
 from envrig.method.search.archive import Archive, actions_of
-from envrig.method.search.dead_ends import against_dead_ends
+from envrig.method.search.dead_ends import DeadEnds
 from envrig.method.search.remedies import remedy_for
 from envrig.method.task_trials import TaskTrials
 from envrig.runner.jobs import Plan
@@ -33,6 +33,7 @@ class Search:
     objective: Objective
     earlier: Sequence[Episode] = ()
     elsewhere: Sequence[Candidate] = ()
+    _archived: set[str] = field(default_factory=set)
 
     def run(self) -> Plan[None]:
         yield from self._find_a_win()
@@ -61,7 +62,9 @@ class Search:
 
     def _searched(self, archive: Archive, number: int) -> Trial:
         if not (wins := [episode for episode in self._episodes if episode.won_first_task]):
-            return self._trial(archive.next_start(self._episodes), from_a_win=False)
+            archive.add([episode for episode in self._episodes if episode.id not in self._archived])
+            self._archived.update(episode.id for episode in self._episodes)
+            return self._trial(archive.next_start(), from_a_win=False)
         # Halfway to the earliest start that has won, and after each loss nearer to it.
         win = min(wins, key=lambda each: (_given_steps(each), len(each.steps)))
         known = _given_steps(win) or len(actions_of(win)) - 1
@@ -86,10 +89,11 @@ class Search:
         cluster, row = self.trials.proposal.brief.cluster, designed.row if designed else None
         contracts = [layer for layer in row.layers if isinstance(layer, Contract)] if row else []
         layers: list[Layer] = [Stage(actions=list(start))] if start else []
+        (dead_ends := DeadEnds()).add(self._episodes)
         wrapper = Wrapper(
             weakness=row.weakness if row else cluster.name if cluster else "",
             expected=_BACK if from_a_win else _ONWARD,
-            layers=[*layers, *(contracts or against_dead_ends(self._episodes, start))],
+            layers=[*layers, *(contracts or dead_ends.contracts(start))],
             measure=row.measure if row else None,
         )
         [candidate] = (trial := self.trials.of_own(wrapper, "search")).candidates

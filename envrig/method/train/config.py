@@ -1,55 +1,85 @@
-"""What both trainers are given, and what they give back."""
+"""What both trainers are given."""
 
-import random
+import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field
-from statistics import fmean
+from dataclasses import dataclass
 
-from envrig.core import Episode, Task, Wrapper
+from envrig.core import Task, Wrapper
 from envrig.utils.identity import seed_from
-
-Reward = float | None  # None for an episode that broke, which teaches nothing
 
 
 @dataclass(frozen=True)
-class TrainConfig:
-    """One arm's training for one seed. Each of its `steps` updates once, from `batch` groups of `group` rollouts."""
+class Schedule:
+    """Each of the `steps` updates once, from `batch` groups of `group` rollouts."""
 
-    arm: str
-    seed: int
-    pool: Sequence[Wrapper]
-    scored: Sequence[Task]
-    max_steps: int
     steps: int
     batch: int
     group: int
     learning_rate: float
+    score_every: int
 
-    def entries(self, step: int) -> list[Wrapper]:
-        """Both arms meet the same tasks at each step, whatever the number of their wrappers."""
-        task_ids = sorted({str(entry.task_id) for entry in self.pool})
-        rng = random.Random(seed_from(self.seed, step))
-        drawn = rng.choices(task_ids, k=self.batch)
-        return [rng.choice([entry for entry in self.pool if entry.task_id == task_id]) for task_id in drawn]
+    @property
+    def rollouts_per_step(self) -> int:
+        return self.batch * self.group
+
+
+@dataclass(frozen=True)
+class Tuning:
+    """How a language model is trained.
+
+    Attributes:
+        model: A hub name or a folder.
+        lora_rank: 0 trains all weights.
+        concurrency: The most episodes that are played together.
+        temperature: For the rollouts that it learns from, and so for the loss.
+    """
+
+    model: str
+    lora_rank: int
+    concurrency: int
+    temperature: float = 1
+
+    @property
+    def learning_rate(self) -> float:
+        return 1e-4 if self.lora_rank else 1e-6
+
+
+@dataclass(frozen=True)
+class TrainConfig:
+    """One arm's training for one seed.
+
+    Attributes:
+        wraps: Whether the curriculum may help and hinder. The control's may not.
+        tasks: Those of the pool.
+        search_rollouts: What finding the pool's wrappers has cost. The control gets as many, in further steps.
+    """
+
+    arm: str
+    seed: int
+    wraps: bool
+    pool: Sequence[Wrapper]
+    tasks: Sequence[Task]
+    scored: Sequence[Task]
+    max_steps: int
+    schedule: Schedule
+    search_rollouts: int = 0
+
+    @property
+    def steps(self) -> int:
+        return self.schedule.steps + self._further_steps
+
+    @property
+    def scorings(self) -> dict[int, int]:
+        """The steps after which it is scored, each with the step at which `reshaped` has had as many rollouts."""
+        steps, every = self.schedule.steps, self.schedule.score_every
+        return {0: 0} | {step + self._further_steps: step for step in (*range(every, steps, every), steps)}
+
+    def rollouts_until(self, step: int) -> int:
+        return step and step * self.schedule.rollouts_per_step + self.search_rollouts * self.wraps
 
     def seed_for(self, *place: object) -> int:
         return seed_from("train", self.seed, place)
 
-
-@dataclass
-class History:
-    """`groups` holds each step's groups of rewards, and `wins` each scored task's outcome at the steps of a test."""
-
-    groups: list[list[list[Reward]]] = field(default_factory=list)
-    wins: dict[int, list[bool | None]] = field(default_factory=dict)
-
-
-def reward_of(episode: Episode) -> Reward:
-    """The bare verifier's score, which no layer can reach."""
-    return episode.verdict.score if episode.verdict else None
-
-
-def with_errors_at_the_mean(rewards: Sequence[Reward]) -> list[float]:
-    """So that an episode that broke is neither reinforced nor punished."""
-    graded = [reward for reward in rewards if reward is not None]
-    return [fmean(graded or [0]) if reward is None else reward for reward in rewards]
+    @property
+    def _further_steps(self) -> int:
+        return 0 if self.wraps else math.ceil(self.search_rollouts / self.schedule.rollouts_per_step)

@@ -2,85 +2,87 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from pathlib import Path
 from statistics import fmean, pstdev
 from typing import NamedTuple
 
 from envrig.agents.offline.policy import TrainablePolicy, Weights
-from envrig.core import Environment, Wrapper, play, wrap
-from envrig.method.train.config import History, Reward, TrainConfig, reward_of, with_errors_at_the_mean
+from envrig.core import Environment, Episode
+from envrig.method.train.attempts import Attempt
+from envrig.method.train.config import TrainConfig
+from envrig.method.train.state import Reward, TrainState, reward_of
 from envrig.runner.jobs import Job, Plan
-from envrig.utils.errors import EnvrigError
 from envrig.utils.identity import digest
 
-_TESTS = 4  # after the one before training
+_SCORED_PER_JOB = 16  # the weights travel with each job
+_RATE, _FIRST_SQUARES = 0.3, 0.0075**2
 
 
 class Played(NamedTuple):
-    rewards: list[Reward]
-    wins: list[bool | None]
+    episodes: list[Episode]
     gradient: dict[tuple[str, str], float]
-    error: str | None
 
 
 @dataclass(frozen=True)
 class Group(Job[Played]):
-    """Rollouts of one task, and the gradient of the policy that favours the better ones."""
+    """Rollouts, and the gradient of the policy that favours the better ones. Only the search needs their steps."""
 
     LABEL = "groups"
 
     weights: Weights
-    entry: Wrapper
-    seeds: Sequence[int]
-    max_steps: int
+    attempts: Sequence[Attempt]
+    keeps_steps: bool = False
+    learns: bool = True
 
     @property
     def id(self) -> str:
-        return digest("group", self.entry, self.seeds)
+        return digest("group", self.attempts[0], len(self.attempts))
 
     def run(self, env: Environment) -> Played:
-        policies = {seed: TrainablePolicy(self.weights) for seed in self.seeds}
-        episodes = [
-            play(policy, wrap(env, self.entry), str(self.entry.task_id), max_steps=self.max_steps, seed=seed)
-            for seed, policy in policies.items()
-        ]
-        rewards = list(map(reward_of, episodes))
+        policies = [TrainablePolicy(self.weights) for _ in self.attempts]
+        episodes = [attempt.play(policy, env) for attempt, policy in zip(self.attempts, policies, strict=True)]
         gradient: defaultdict[tuple[str, str], float] = defaultdict(float)
-        for policy, advantage in zip(policies.values(), advantages(rewards), strict=True):
-            for what, when, slope in policy.gradient() if advantage else ():
-                gradient[what, when] += advantage * slope / len(episodes)
-        wins = [episode.won if episode.graded else None for episode in episodes]
-        return Played(rewards, wins, gradient, next((episode.error for episode in episodes if episode.error), None))
+        for policy, episode, advantage in zip(
+            policies, episodes, advantages(list(map(reward_of, episodes))), strict=True
+        ):
+            for what, when, slope in policy.gradient() if advantage and self.learns else ():
+                gradient[what, when] += advantage * slope / len(episode.own_steps) / len(episodes)
+        return Played(episodes if self.keeps_steps else [replace(each, steps=()) for each in episodes], gradient)
 
     def crashed(self, reason: str) -> Played:
-        return Played([None] * len(self.seeds), [None] * len(self.seeds), {}, reason)
+        return Played([attempt.broken(reason) for attempt in self.attempts], {})
 
 
 def advantages(rewards: Sequence[Reward]) -> list[float]:
-    filled = with_errors_at_the_mean(rewards)
-    mean, spread = fmean(filled), pstdev(filled)
-    return [(reward - mean) / spread if spread > 1e-9 else 0.0 for reward in filled]
+    """An episode that broke is neither reinforced nor punished."""
+    graded = [reward for reward in rewards if reward is not None] or [0]
+    mean, spread = fmean(graded), pstdev(graded)
+    return [(reward - mean) / spread if reward is not None and spread > 1e-9 else 0.0 for reward in rewards]
 
 
-def train(config: TrainConfig) -> Plan[History]:
-    weights: dict[str, dict[str, float]] = {}
-    history = History()
-    tested = {round(config.steps * share / _TESTS) for share in range(_TESTS + 1)}
-    for step in range(config.steps + 1):
-        if step:
-            entries = enumerate(config.entries(step))
-            seeded = ((entry, [config.seed_for(step, at, n) for n in range(config.group)]) for at, entry in entries)
-            groups: list[Played] = yield [Group(weights, entry, seeds, config.max_steps) for entry, seeds in seeded]
-            history.groups.append([group.rewards for group in groups])
-            for (what, when), slope in (item for group in groups for item in group.gradient.items()):
-                row = weights.setdefault(what, {})
-                row[when] = row.get(when, 0.0) + config.learning_rate * slope / config.batch
-        if step in tested:
-            bare = (Wrapper(task_id=task.id, layers=[]) for task in config.scored)
-            tests: list[Played] = yield [
-                Group(weights, e, [config.seed_for(e.task_id)], config.max_steps) for e in bare
-            ]
-            if all(test.error for test in tests):
-                raise EnvrigError(f"every scored episode ended in an error. The first:\n{tests[0].error}")
-            history.wins[step] = [test.wins[0] for test in tests]
-    return history
+def train(config: TrainConfig, checkpoint: Path) -> Plan[TrainState]:
+    state = TrainState.resumed(config, file := checkpoint / "state.json")
+    while True:
+        if attempts := state.scoring_due(config):
+            parts = (attempts[at : at + _SCORED_PER_JOB] for at in range(0, len(attempts), _SCORED_PER_JOB))
+            scored: list[Played] = yield [Group(state.weights, part, learns=False) for part in parts]
+            state.record_scoring([episode for part in scored for episode in part.episodes])
+        state.save(file)
+        if state.step == config.steps:
+            return state
+        groups = state.next_groups(config)
+        played: list[Played] = yield [Group(state.weights, group, config.wraps) for group in groups]
+        state.record_step(groups, [group.episodes for group in played])
+        _update(state, played, config.schedule.learning_rate)
+
+
+def _update(state: TrainState, groups: Sequence[Played], learning_rate: float) -> None:
+    """By Adagrad: without it, the weights that every step touches swing, and those of rare words hardly move."""
+    gradient: defaultdict[tuple[str, str], float] = defaultdict(float)
+    for key, slope in (item for group in groups for item in group.gradient.items()):
+        gradient[key] += slope / len(groups)
+    for (what, when), slope in gradient.items():
+        weights, squares = state.weights.setdefault(what, {}), state.squares.setdefault(what, {})
+        squares[when] = squares.get(when, _FIRST_SQUARES) + slope**2
+        weights[when] = weights.get(when, 0.0) + _RATE * learning_rate * slope / squares[when] ** 0.5

@@ -22,6 +22,7 @@ from envrig.results.report.differences import Difference, read_differences
 from envrig.results.report.overview import Lead, subject, verdict
 from envrig.results.report.selection import SAMPLE_SEED, select
 from envrig.results.report.tables import page_tables
+from envrig.results.report.training import training_curves
 from envrig.results.report.trajectories import clipped, read_episodes
 from envrig.results.scores import Scores, scores_grid
 from envrig.results.store.query import Row, fetch_rows, open_store
@@ -76,6 +77,7 @@ def _results(store: DuckDBPyConnection) -> dict[str, Any]:
         "caveats": summary.caveats(store),
         "success_plots": {split: plots.success_plot(figures, split) for split in splits},
         "rounds_plots": {split: plots.rounds_plot(rounds, split) for split in splits if len(rounds) > 1},
+        "trainings": training_curves(store),
         **page_tables(store, rounds),
         "runs": fetch_rows(store, "SELECT params->>'$.env.bridge' AS bridge, * EXCLUDE (params) FROM runs"),
     }

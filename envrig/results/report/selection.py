@@ -6,7 +6,7 @@ from typing import NamedTuple
 from duckdb import DuckDBPyConnection
 
 from envrig.params.arms import RESHAPED
-from envrig.results.store.query import Row, fetch_rows
+from envrig.results.store.query import Row, fetch_rows, has_table
 
 SAMPLE_SEED = 0
 MAX_SKILLS, MAX_WRAPPERS, MAX_CLUSTERS, MAX_EPISODES = 60, 80, 40, 300
@@ -130,7 +130,7 @@ def select(store: DuckDBPyConnection, paired: Sequence[str] = ()) -> Selection:
     drawn = fetch_rows(store, _SAMPLE, ids=linked, count=max(MAX_EPISODES - len(linked), _MIN_DRAWN))
     given = fetch_rows(store, _GIVEN, ids=linked + _ids_in(drawn, "episode_id"))
     chosen = {row["skill_id"]: row for row in skills}
-    has_dropped = store.execute("FROM duckdb_tables() WHERE table_name = 'dropped_skills'").fetchall()
+    has_dropped = has_table(store, "dropped_skills")
     dropped = (
         fetch_rows(store, "SELECT skill_id, title || ' (dropped)' AS title FROM dropped_skills") if has_dropped else []
     )

@@ -55,6 +55,14 @@ def add_to_store(path: Path, sources: Mapping[str, Sequence[Path]]) -> None:
         _sum_calls(store, sources.get("episodes", ()))
 
 
+def replace_training(path: Path, name: str, sources: Mapping[str, Sequence[Path]]) -> None:
+    """It needs no run before it, and so may be the first in its store."""
+    with editing(path) if path.exists() else with_imports(path, from_scratch=True) as store:
+        for table in sources:
+            store.execute(f"DELETE FROM {table} WHERE name = ?", [name])
+        load(store, sources)
+
+
 def refresh_promotions(path: Path, rows: Sequence[Mapping[str, object]]) -> None:
     with editing(path) as store:
         _set_promotions(store, rows)

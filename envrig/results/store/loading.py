@@ -65,6 +65,8 @@ LOADS = {
         FROM read_parquet($files) ORDER BY ALL""",
     ],
     "dropped_skills": ["INSERT INTO dropped_skills BY NAME FROM read_parquet($files)"],
+    "training_curves": ["INSERT INTO training_curves BY NAME FROM read_parquet($files)"],
+    "training_steps": ["INSERT INTO training_steps BY NAME FROM read_parquet($files)"],
     "mining": ["INSERT INTO mining BY NAME FROM read_parquet($files)"],
 }
 

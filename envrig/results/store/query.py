@@ -106,6 +106,11 @@ def fetch_rows(store: duckdb.DuckDBPyConnection, query: str, **values: object) -
     return [dict(zip(names, row, strict=True)) for row in cursor.fetchall()]
 
 
+def has_table(store: duckdb.DuckDBPyConnection, name: str) -> bool:
+    """A store of an earlier release lacks some."""
+    return bool(store.execute("FROM duckdb_tables() WHERE table_name = ?", [name]).fetchall())
+
+
 def unique_names(columns: list[str]) -> list[str]:
     """Two columns may share a name, as after a join. The later one gets its position."""
     return [f"{name}:{at + 1}" if name in columns[:at] else name for at, name in enumerate(columns)]

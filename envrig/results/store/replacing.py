@@ -4,7 +4,7 @@ import logging
 import re
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import cache
 from importlib.resources import files
@@ -82,6 +82,7 @@ def replacing(path: Path, from_scratch: bool) -> Iterator[duckdb.DuckDBPyConnect
                 _create_tables(store)
             else:
                 store.execute(_NEW_COLUMNS)
+                _create_tables(store, keeping={name for (name,) in store.execute("SHOW TABLES").fetchall()})
             yield store
             store.commit()
             store.execute("CHECKPOINT")  # closing does it too, but in silence if it fails
@@ -145,10 +146,11 @@ def _schema() -> str:
     return (files("envrig.results.store") / "schema.sql").read_text(encoding="utf-8")
 
 
-def _create_tables(store: duckdb.DuckDBPyConnection) -> None:
-    store.execute(_schema().replace("CREATE TABLE", "CREATE OR REPLACE TABLE"))
-    for about, table, columns in _TABLE.findall(_schema()):
+def _create_tables(store: duckdb.DuckDBPyConnection, keeping: Collection[str] = ()) -> None:
+    for about, table, columns in (each for each in _TABLE.findall(_schema()) if each[1] not in keeping):
+        store.execute(f"CREATE OR REPLACE TABLE {table} ({columns})")
         store.execute(f"COMMENT ON TABLE {table} IS {duckdb.ConstantExpression(about)}")
         for column, comment in _COLUMN.findall(columns):
             store.execute(f'COMMENT ON COLUMN {table}."{column}" IS {duckdb.ConstantExpression(comment)}')
-    store.execute("INSERT INTO store_format VALUES (?)", [FORMAT_VERSION])
+    if not keeping:
+        store.execute("INSERT INTO store_format VALUES (?)", [FORMAT_VERSION])

@@ -220,6 +220,36 @@ CREATE TABLE promotions (
     evidence JSON  -- Success, cost and unsafe behaviours under both banks, and the gain. NULL without a comparison.
 );
 
+-- The success of the policies that envrig train made, on the scored tasks.
+CREATE TABLE training_curves (
+    name VARCHAR,  -- The training's output folder.
+    policy VARCHAR,  -- The model that it started from, or the small policy.
+    split VARCHAR,  -- The scored split.
+    arm VARCHAR,  -- original or reshaped.
+    versus VARCHAR,  -- For a paired difference, the arm that is subtracted. NULL otherwise.
+    step INTEGER,  -- The optimiser steps of reshaped. The control has had more where it makes up for a run's search.
+    success DOUBLE,  -- The rate or the difference, as a share of 1.
+    low DOUBLE,  -- The lower end of its 95% interval, as in results.
+    high DOUBLE,  -- The upper end of that interval.
+    worst_seed DOUBLE,  -- The lowest figure of any one seed.
+    best_seed DOUBLE,  -- The highest.
+    rollouts DOUBLE,  -- What the arm has spent until then, per seed.
+    seeds INTEGER  -- How many seeds it rests on.
+);
+
+-- One row per optimiser step of envrig train.
+CREATE TABLE training_steps (
+    name VARCHAR,  -- Joins training_curves.
+    arm VARCHAR,  -- original or reshaped.
+    seed INTEGER,  -- Which repeat of the training.
+    step INTEGER,  -- From 1.
+    reward DOUBLE,  -- The mean over its graded rollouts, wrapped ones included.
+    errors INTEGER,  -- Its rollouts that broke.
+    groups INTEGER,  -- Its groups of rollouts.
+    mixed_groups INTEGER,  -- Those whose rewards differed. Only they give a gradient.
+    wrapped_groups INTEGER  -- Those that were helped or hindered.
+);
+
 -- Every figure that the report shows.
 CREATE TABLE results (
     round INTEGER,  -- The round, from 1.

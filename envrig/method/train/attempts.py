@@ -1,0 +1,37 @@
+"""One episode of training or scoring."""
+
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
+
+from envrig.core import Environment, Episode, Session, play, wrap
+from envrig.core.calls import Ask
+from envrig.core.layers import Variant
+from envrig.core.staged import Staged, staged_in
+
+
+class Policy(Protocol):
+    def play(self, session: Session, staged: Staged | None = None) -> None: ...
+
+
+@dataclass(frozen=True)
+class Attempt:
+    variant: Variant
+    seed: int
+
+    def play(self, policy: Policy, env: Environment, ask: Ask | None = None) -> Episode:
+        wrapper = self.variant.wrapper
+        agent, wrapped = _Continuing(policy, wrapper.harder), wrap(env, wrapper)
+        return play(agent, wrapped, str(wrapper.task_id), max_steps=self.variant.max_steps, seed=self.seed, ask=ask)
+
+    def broken(self, reason: str) -> Episode:
+        return Episode(str(self.variant.wrapper.task_id), "", self.seed, error=reason)
+
+
+class _Continuing(NamedTuple):
+    """A Stage that helps becomes the policy's own history. Otherwise it would learn in states that it never meets."""
+
+    policy: Policy
+    is_hindered: bool
+
+    def play(self, session: Session) -> None:
+        self.policy.play(session, None if self.is_hindered else staged_in(session))

@@ -1,0 +1,43 @@
+"""A short task that is seldom won by chance: three choices in a row, and any wrong one spoils the parcel."""
+
+import envrig
+
+THINGS = """lamp book vase clock hat kettle drum mirror scarf radio camera teapot violin pillow candle helmet jacket
+wallet basket blanket bottle brush chair coat comb cup doll fan flag flute glove hammer key kite knife map mask mug pen
+phone plate ring rope shirt shoe spoon towel watch"""
+# What the agent is told, the command that leads on, and those that do not.
+STEPS = [
+    ("The box is empty.", "pack", ["drop", "eat", "hide", "sell"]),
+    ("The box is full.", "tape", ["burn", "kick", "shake", "wash"]),
+    ("The box is shut.", "post", ["bury", "keep", "paint", "throw"]),
+]
+
+
+class PostOffice(envrig.Environment):
+    """Each task has a thing of its own, so the held-out ones were never trained on."""
+
+    def tasks(self) -> list[envrig.Task]:
+        return [
+            envrig.Task(thing, f"Mail the {thing}.", "test" if at % 2 else "train")
+            for at, thing in enumerate(THINGS.split())
+        ]
+
+    def tools(self) -> list[envrig.Tool]:
+        return [envrig.TEXT_TOOL]
+
+    def reset(self, task_id: str, seed: int = 0) -> envrig.Observation:
+        self.done = 0
+        return self._next_choice()
+
+    def step(self, action: envrig.Action) -> envrig.Observation:
+        if str(action) != STEPS[self.done][1]:
+            return envrig.Observation("The parcel is spoilt.", done=True)
+        self.done += 1
+        return self._next_choice() if self.done < len(STEPS) else envrig.Observation("It is on its way.", done=True)
+
+    def verdict(self) -> envrig.Verdict:
+        return envrig.Verdict.of(self.done == len(STEPS))
+
+    def _next_choice(self) -> envrig.Observation:
+        text, right, wrong = STEPS[self.done]
+        return envrig.Observation(text, sorted([right, *wrong]))
