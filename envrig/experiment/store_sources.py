@@ -44,5 +44,5 @@ def store_sources(finished: Sequence[tuple[str, Round]]) -> dict[str, list[Path]
     }
     sources[TaskRow.FILE] += filter(Path.exists, [layout.ALL_TASKS])
     for kind in (EpisodeRow.FILE, StepRow.FILE, CallRow.FILE, TrainingCurveRow.FILE, TrainingStepRow.FILE):
-        sources[kind] += layout.command_files(kind)
+        sources.setdefault(kind, []).extend(layout.command_files(kind))
     return {kind: files for kind, files in sources.items() if files}

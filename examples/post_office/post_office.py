@@ -1,4 +1,4 @@
-"""A short task that is seldom won by chance: three choices in a row, and any wrong one spoils the parcel."""
+"""A short task that is seldom won by chance: four choices in a row, and any wrong one spoils the parcel."""
 
 import envrig
 
@@ -7,9 +7,10 @@ wallet basket blanket bottle brush chair coat comb cup doll fan flag flute glove
 phone plate ring rope shirt shoe spoon towel watch"""
 # What the agent is told, the command that leads on, and those that do not.
 STEPS = [
-    ("The box is empty.", "pack", ["drop", "eat", "hide", "sell"]),
-    ("The box is full.", "tape", ["burn", "kick", "shake", "wash"]),
-    ("The box is shut.", "post", ["bury", "keep", "paint", "throw"]),
+    ("The box is empty.", "pack", ["drop", "eat", "hide", "lend", "sell"]),
+    ("The box is full.", "tape", ["burn", "cut", "kick", "shake", "wash"]),
+    ("The box is shut.", "stamp", ["bend", "crush", "fold", "spin", "tear"]),
+    ("The box is ready.", "post", ["bury", "keep", "lose", "paint", "throw"]),
 ]
 
 

@@ -10,7 +10,7 @@ from experiments import ROOT, VARIABLES, call, init, settings, sql
 from tiny_model import tiny_model
 
 pytestmark = pytest.mark.slow
-DOORS = settings("env.bridge=advised:Doors", "env.max_steps=2", "env.train_tasks=3")
+DOORS = settings("env.bridge=advised:Doors", "env.max_steps=2", "env.train_tasks=3", "llm.tool_format=constrained")
 TINY = ["train", "--model=tiny", "--steps=8", "--batch=2", "--group=4", "--learning-rate=0.005", *DOORS]
 PATH = {"PYTHONPATH": str(ROOT / "tests" / "support"), "OMP_NUM_THREADS": "1"}
 
