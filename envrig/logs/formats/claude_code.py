@@ -8,8 +8,14 @@ from envrig.logs.formats.base import LogFormat, NoEpisodeError, Part, Record, at
 from envrig.logs.formats.messages import Message
 from envrig.logs.formats.transcript import Transcript, text_of
 
-_TOKENS = "input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens", "output_tokens"
 _LOCAL_COMMAND = "<command-name>", "<local-command-"  # such as /clear, which asks nothing of the model
+
+
+class _Usage(Part):
+    input_tokens: int | None = None
+    cache_creation_input_tokens: int | None = None
+    cache_read_input_tokens: int | None = None
+    output_tokens: int | None = None
 
 
 class _Line(Part):
@@ -19,7 +25,7 @@ class _Line(Part):
     content: list[dict[str, Any]] | str = at("message.content")
     reply_id: str | None = at("message.id", default=None)
     model: str | None = at("message.model", default=None)
-    usage: dict[str, Any] | None = at("message.usage", default=None)
+    usage: _Usage | None = at("message.usage", default=None)
     is_meta: bool | None = at("isMeta", "isCompactSummary", default=None)
     is_api_error: bool | None = at("isApiErrorMessage", default=None)
     sub_agent: Any = at("isSidechain", "parent_tool_use_id", default=None)
@@ -54,7 +60,8 @@ def split(record: Record) -> Iterator[Record]:
 
 
 def read(record: Record, file: Path) -> Transcript:
-    said = [_Line.model_validate(each) for each in record["events"] if each.get("type") in ("user", "assistant")]
+    events = map(_unqueued, record["events"])
+    said = [_Line.model_validate(each) for each in events if each.get("type") in ("user", "assistant")]
     lines = list({line.uuid or at: line for at, line in enumerate(said) if not line.sub_agent}.values())
     # Each part of a reply has a line of its own, which repeats the reply's usage.
     replies: dict[object, list[_Line]] = {}
@@ -65,7 +72,8 @@ def read(record: Record, file: Path) -> Transcript:
         raise NoEpisodeError(
             "are a sub-agent's part of a session" if said and not lines else "hold no reply of a model"
         )
-    transcript = Transcript(attempt=lines[-1].session, run_id=lines[-1].session, may_grow=True)
+    session = next((line.session for line in reversed(lines) if line.session), None)
+    transcript = Transcript(attempt=session, run_id=session, may_grow=True)
     for line in lines:
         if line.type == "user":
             is_ours = line.is_meta or text_of(line.content).startswith(_LOCAL_COMMAND)
@@ -74,9 +82,23 @@ def read(record: Record, file: Path) -> Transcript:
             parts = [part for each in reply for part in each.parts if "thinking" not in str(part.get("type"))]
             thought = [part for each in reply for part in each.parts if part.get("type") == "thinking"]
             Message.model_validate({"role": "assistant", "content": parts, "reasoning": thought}).add_to(transcript)
-            transcript.tokens += sum(n for n in map((reply[-1].usage or {}).get, _TOKENS) if isinstance(n, int))
+            transcript.tokens += sum(count or 0 for _, count in reply[-1].usage or ())
     transcript.error = text_of(lines[-1].content) if lines[-1].is_api_error else None
+    match record["events"][-1]:  # only stream-json says how the run ended
+        case {"type": "result", "subtype": "error_max_turns"}:
+            transcript.ending = "steps"
+        case {"type": "result", "subtype": "error_during_execution"}:
+            transcript.error = transcript.error or "Claude Code ended with error_during_execution."
     return transcript
+
+
+def _unqueued(event: Record) -> Record:
+    """What the user types while the agent works reaches the model as an attachment."""
+    match event:
+        case {"attachment": {"type": "queued_command", "prompt": prompt} as queued}:
+            is_ours = queued.get("commandMode", "prompt") != "prompt"
+            return event | {"type": "user", "message": {"content": prompt}, "isMeta": is_ours}
+    return event
 
 
 FORMAT = LogFormat("claude-code", lambda record: False, read, split, is_event)

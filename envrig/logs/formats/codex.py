@@ -10,7 +10,12 @@ from envrig.logs.formats.base import LogFormat, NoEpisodeError, Part, Record, at
 from envrig.logs.formats.transcript import Transcript, text_of
 
 # Codex sends these as the user.
-_CONTEXT = "<environment_context>", "<user_instructions>", "# AGENTS.md instructions", "<turn_aborted>"
+_CONTEXT = (
+    *("<environment_context>", "<user_instructions>", "# AGENTS.md instructions", "<turn_aborted>"),
+    *("<skill>", "<user_shell_command>", "<subagent_notification>"),
+)
+_BARE_HEAD = {"id", "timestamp", "instructions", "git", "cwd", "originator", "cli_version"}
+_UUID = re.compile(r"[0-9a-f-]{36}")
 _FAILED = re.compile(r"^(?:Exit code:|Process exited with code) -?[1-9]", re.MULTILINE)
 
 
@@ -60,8 +65,9 @@ def read(record: Record, file: Path) -> Transcript:
 
 
 def _is_start(record: Record) -> bool:
-    is_bare = {"id", "timestamp", "instructions"} <= record.keys() <= {"id", "timestamp", "instructions", "git"}
-    return is_bare or record.get("type") == "session_meta"
+    if {"id", "timestamp"} <= record.keys() <= _BARE_HEAD:
+        return "instructions" in record or bool(_UUID.fullmatch(str(record["id"])))
+    return record.get("type") == "session_meta"
 
 
 def _head(record: Record) -> object:

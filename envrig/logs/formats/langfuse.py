@@ -6,7 +6,7 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
-from envrig.logs.formats import otel_genai
+from envrig.logs.formats import openinference, otel_genai
 from envrig.logs.formats.base import LogFormat, Part, Record, at, decoded
 from envrig.logs.formats.messages import Message
 from envrig.logs.formats.spans import Span
@@ -27,6 +27,7 @@ class _Observation(Part):
     status: str | None = at("statusMessage", "status_message", default=None)
     input: Any = None
     output: Any = None
+    metadata: Any = None
     tokens: int | None = at("usageDetails.total", "usage_details.total", "usage.total", "totalUsage", default=None)
 
 
@@ -74,7 +75,9 @@ def _span(each: _Observation) -> Span:
     given, output = decoded(each.input), decoded(each.output)
     attributes: dict[str, Any] = {otel_genai.OPERATION: _OPERATIONS.get(each.type, "other")}
     if each.type == "GENERATION":
-        attributes |= {"gen_ai.input.messages": _request(given), "gen_ai.output.messages": [_reply(output)]}
+        asked, reply = _instrumented(each.metadata)
+        attributes["gen_ai.input.messages"] = asked or _request(given)
+        attributes["gen_ai.output.messages"] = reply or [_reply(output)]
         attributes["gen_ai.usage.input_tokens"] = each.tokens
     attributes |= {
         "gen_ai.tool.name": each.name,
@@ -85,8 +88,20 @@ def _span(each: _Observation) -> Span:
     return Span.model_construct(**place, attributes=attributes, status=each.level, status_text=each.status)
 
 
+def _instrumented(metadata: Any) -> tuple[list[Record], list[Record]]:
+    """OpenInference's messages have one shape, where `input` and `output` have that of the provider."""
+    match decoded(metadata):
+        case {"attributes": given} if isinstance(attributes := decoded(given), dict):
+            return openinference.messages_in(attributes)
+    return [], []
+
+
 def _request(given: Any) -> list[dict[str, Any]]:
     match given:
+        case {"contents": [{"parts": _}, *_]}:
+            raise ValueError(
+                "a generation has Gemini's `contents`, which are read only with OpenInference's attributes"
+            )
         case {"messages": list(messages), "system": system} if system:
             return [{"role": "system", "content": system}, *_request(messages)]
         case {"messages": list(messages)}:
@@ -110,8 +125,10 @@ def _as_messages(item: Any) -> list[Any]:
 
 def _reply(output: Any) -> Any:
     match output:
-        case {"choices": [{"message": dict(message)}, *_]} | ({"role": _} as message):
+        case {"choices": [{"message": dict(message)}, *_]} | ({"role": _} as message) | [{"parts": _} as message, *_]:
             return message
+        case {"object": "response", "output": list(items)}:
+            return _reply(items)
         case {"type": "function_call"}:
             return _reply([output])
         case [{"toolName": _}, *_]:

@@ -17,7 +17,7 @@ class _Item(Part):
     call_id: str | None = at("call_id", "id", default=None)
     name: str | None = None
     arguments: Any = at("arguments", "input", "action", "operation", "code", "queries", default=None)
-    output: Any = at("output", "outputs", "results", default=None)
+    output: Any = at("output", "outputs", "results", "tools", default=None)
     error: Any = None
     status: str | None = None
 
@@ -55,7 +55,7 @@ def read(record: Record, file: Path) -> Transcript:
             _add_call(item, "\n".join(prose), transcript)
             transcript.step_count += 1
             prose = []
-        elif item.type.endswith("_call_output"):
+        elif item.type.endswith(("_call_output", "tool_search_output")):
             transcript.result(text_of(item.output), item.call_id, item.status == "failed" or None)
         elif item.role:
             if prose:

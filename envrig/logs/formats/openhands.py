@@ -1,10 +1,11 @@
 """OpenHands' events, of the app or of its SDK: as a list, or as the `history` of an evaluation's output."""
 
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from envrig.core import Verdict
 from envrig.logs.formats.base import LogFormat, NoEpisodeError, Part, Record, TaskId, at
+from envrig.logs.formats.messages import ToolCall
 from envrig.logs.formats.transcript import Call, Transcript, text_of, tool_call
 
 _BOOKKEEPING = "change_agent_state", "recall", "condensation", "condensation_request", "null"
@@ -15,7 +16,7 @@ class _Event(Part):
     """Each field is read from where the app has it, or else the SDK."""
 
     id: str | None = None
-    source: str | None = None
+    source: Literal["agent", "user", "environment", "hook"] | None = None
     kind: str | None = None
     action: Any = None
     observation: Any = None
@@ -23,6 +24,8 @@ class _Event(Part):
     cause: str | None = at("cause", "action_id", default=None)
     tool: str | None = at("tool_call_metadata.function_name", "tool_name", default=None)
     arguments: Any = at("tool_call.arguments", "tool_call.function.arguments", default=None)
+    call_id: str | None = at("tool_call_metadata.tool_call_id", default=None)
+    asked: list[ToolCall] | None = at("tool_call_metadata.model_response.choices.0.message.tool_calls", default=None)
     reply_id: str | None = at("tool_call_metadata.model_response.id", "llm_response_id", default=None)
     thought: Any = at("args.thought", "thought", default=None)
     text: Any = at(
@@ -98,6 +101,9 @@ def _add_message(event: _Event, transcript: Transcript) -> None:
 
 
 def _call(event: _Event) -> Call:
+    """As the model made it, where the log has that. `args` are what the app turned it into."""
+    if made := next((call for call in event.asked or () if call.id == event.call_id), None):
+        return tool_call(made.name, made.arguments, event.id)
     given = {name: value for name, value in event.args.items() if name != "thought" and value not in (None, "")}
     return tool_call(event.tool or str(event.action), event.arguments or given, event.id)
 

@@ -9,7 +9,7 @@ from typing import Any
 from envrig.logs.formats import otel_genai
 from envrig.logs.formats.base import LogFormat, Record, decoded
 from envrig.logs.formats.spans import Span
-from envrig.logs.formats.transcript import Transcript
+from envrig.logs.formats.transcript import Transcript, text_of
 
 _OPERATIONS = {"LLM": "chat", "TOOL": "execute_tool", "AGENT": "invoke_agent"}
 _KEY = re.compile(r"llm\.(input|output)_messages\.(\d{1,6})\.message\.(?:(tool_calls|contents)\.(\d{1,6})\.\w+\.)?(.+)")
@@ -26,7 +26,9 @@ _RENAMED = {
 def recognises(record: Record) -> bool:
     if not otel_genai.recognises(record):
         return False
-    has_own = any(span.first("openinference.span.kind", "openinference") for span in record["trace"])
+    has_own = any(
+        span.first("openinference.span.kind", "openinference") or span.kind == "LLM" for span in record["trace"]
+    )
     return has_own and not any(span.first("gen_ai.input.messages", "gen_ai.prompt.0.role") for span in record["trace"])
 
 
@@ -37,9 +39,19 @@ def read(record: Record, file: Path) -> Transcript:
 def _translated(span: Span) -> Span:
     given = dict(_flat(span.attributes))
     attributes = {ours: given.get(theirs) for ours, theirs in _RENAMED.items()}
-    attributes[otel_genai.OPERATION] = _OPERATIONS.get(str(given.get("openinference.span.kind")).upper(), "other")
-    attributes |= {f"gen_ai.{side}.messages": _messages(given, side) for side in ("input", "output")}
+    asked, reply = messages_in(given)
+    kind = given.get("openinference.span.kind") or ("LLM" if reply else span.kind)
+    attributes[otel_genai.OPERATION] = _OPERATIONS.get(str(kind).upper(), "other")
+    attributes |= {"gen_ai.input.messages": asked, "gen_ai.output.messages": reply}
     return span.model_copy(update={"attributes": attributes, "status": "ERROR" if span.error else "OK"})
+
+
+def messages_in(attributes: dict[str, Any]) -> tuple[list[Record], list[Record]]:
+    """The request and the reply. Of OpenAI's Responses, each item of one reply is listed as a message."""
+    asked, items = _messages(attributes, "input"), _messages(attributes, "output")
+    text = "\n".join(filter(None, (text_of(item["content"]) for item in items)))
+    calls = [call for item in items for call in item["tool_calls"] or ()]
+    return asked, [{"role": "assistant", "content": text, "tool_calls": calls}] if items else []
 
 
 def _flat(value: Any, key: str = "") -> Iterator[tuple[str, Any]]:
@@ -61,10 +73,10 @@ def _messages(attributes: dict[str, Any], side: str) -> list[dict[str, Any]]:
         lambda: {"role": "user" if side == "input" else "assistant"}
     )
     for (number, listed, _), each in sorted(fields.items(), key=lambda item: item[0]):
-        if listed:
-            messages[number].setdefault(f"_{listed}", []).append({"type": "text"} | each)
-        else:
+        if not listed:
             messages[number] |= each
+        elif each.get("type") not in ("reasoning", "tool_use"):  # a call is among `tool_calls` too
+            messages[number].setdefault(f"_{listed}", []).append({"type": "text"} | each)
     return [
         each | {"content": each.get("content") or each.get("_contents"), "tool_calls": each.get("_tool_calls")}
         for each in messages.values()

@@ -149,6 +149,8 @@ def _messages(attribute: Any) -> list[Message]:
         kinds = defaultdict(list)
         for part in _OBJECTS.validate_python(message["parts"]):
             kind = part.get("type")
+            if isinstance(part.get("id"), list):  # Microsoft's Agent Framework pairs the ids of the run and the call
+                part["id"] = text_of(part["id"])
             kinds[kind if kind in ("tool_call", "tool_call_response") else "content"].append(part)
         for part in kinds["tool_call_response"]:
             plain.append({"role": "tool", "id": part.get("id"), "content": part.get("response", part.get("result"))})

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from pydantic import field_validator
+from pydantic import field_validator, model_validator
 
 from envrig.logs.formats.base import Part, Record, at
 
@@ -16,8 +16,22 @@ class Span(Part):
     start: int | float | str = at("startTimeUnixNano", "startTime", "start_time", union_mode="left_to_right")
     end: int | float | str | None = at("endTimeUnixNano", "end_time", default=None, union_mode="left_to_right")
     attributes: dict[str, Any] = at("attributes", "tags", default={})
-    status: str | None = at("status.code", "status.status_code", default=None)
-    status_text: str | None = at("status.message", "status.description", default=None)
+    status: str | None = at("status.code", "status.status_code", "status_code", default=None)
+    status_text: str | None = at("status.message", "status.description", "status_message", default=None)
+    kind: Any = at("span_kind", default=None)  # Phoenix's place for OpenInference's kind
+
+    @model_validator(mode="before")
+    @classmethod
+    def _nested(cls, span: Any) -> Any:
+        """A row of Phoenix's data frame has a column for each attribute."""
+        if not (isinstance(span, dict) and "context.span_id" in span):
+            return span
+        given = {key.removeprefix("attributes."): value for key, value in span.items() if key.startswith("attributes.")}
+        return {
+            "span_id": span["context.span_id"],
+            "trace_id": span.get("context.trace_id"),
+            "attributes": given,
+        } | span
 
     @field_validator("attributes", mode="before")
     @classmethod
@@ -45,7 +59,7 @@ def holds_spans(record: Any) -> bool:
     match record:
         case {"resourceSpans": list()} | {"batches": [{"resource": _}, *_]} | {"data": [{"spans": list()}, *_]}:
             return True
-        case {"spans": [first, *_]}:
+        case {"spans": [first, *_]} | {"data": [first, *_]}:
             return _is_span(first)
     return _is_span(record)
 
@@ -60,6 +74,8 @@ def _is_span(record: Any) -> bool:
     match record:
         case {"spanId": _} | {"spanID": _} | {"context": {"span_id": _}} | {"span_id": _, "attributes": _}:
             return "messages" not in record
+        case {"context.span_id": _}:
+            return True
     return False
 
 

@@ -9,7 +9,8 @@ from envrig.logs.formats.transcript import Transcript, text_of
 
 
 class _Rollout(Part):
-    task_id: TaskId | None = at("example_id", "id", default=None)
+    # Not the `id` of older versions, which gives one number to rollouts of different prompts.
+    task_id: TaskId | None = at("example_id", default=None)
     prompt: list[Message] | str
     completion: list[Message] | str | None
     reward: float | None = None

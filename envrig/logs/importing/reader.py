@@ -101,6 +101,8 @@ class Reader:
                 )
             for place, record in _items(found.place, found.record):
                 whole = place.rpartition(", item ")[0] or str(file)
+                if whole in runs and (other := _other_format(record, runs[whole][0])):
+                    raise EnvrigError(f"it joins logs of {runs[whole][0].name} and {other.name}. Keep them apart")
                 with self._noting(place):
                     if not isinstance(record, dict):
                         self._add_unknown(place, file, named)
@@ -188,6 +190,14 @@ class Reader:
     @property
     def _file_has_problem(self) -> bool:
         return self._result.problem_count > self._problems_before_file
+
+
+def _other_format(record: Any, run_format: LogFormat) -> LogFormat | None:
+    """A format passes over events that it does not know, and so would drop another's log unseen."""
+    if not isinstance(record, dict):
+        return None
+    found = format_of_event(record) or (None if "type" in record else format_of(record))
+    return None if found is run_format else found
 
 
 def _items(place: str, record: Any) -> list[tuple[str, Any]]:
