@@ -4,7 +4,8 @@ import itertools
 import json
 import logging
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Self, cast
@@ -113,18 +114,19 @@ class Runner:
 
     def run_here(self, role: str, job_id: str, work: Callable[[], Result]) -> Result:
         """A role's code in this process, with its model calls and the files that it reads handled as in a worker."""
+        with self.tracking(), logging_calls(partial(self._gateway.call, job_id), job_id), reading_as(role):
+            return work()
+
+    @contextmanager
+    def tracking(self) -> Iterator[None]:
+        """Notes the local files that roles and environments read in this process."""
         accesses: list[Access] = []
-        with (
-            logging_calls(partial(self._gateway.call, job_id), job_id),
-            tracking_files(self._local, accesses.append),
-            reading_as(role),
-        ):
-            result = work()
+        with tracking_files(self._local, accesses.append):
+            yield
         if self._inputs:
             for access in accesses:
                 self._inputs.note(access)
             self._inputs.check()
-        return result
 
     def ask(self, request: Request, job_id: str = "") -> Reply:
         """A call from work that is no job of this runner's."""

@@ -70,7 +70,7 @@ def test_training_teaches_what_the_verifier_rewards(tmp_path):
     plan = config(Doors(), bare("door-0", "door-1", "door-2"), "original")
     state = trained(Doors(), plan, tmp_path)
     assert sum(state.wins[0]) < sum(state.wins[12]) == 20
-    assert list(curve_rows("", "", [(plan, state)]))[-1].success == 1
+    assert list(curve_rows("", "", "", [(plan, state)]))[-1].success == 1
     assert next(step_rows("", [(plan, state)])).mixed_groups > 0
 
 
@@ -125,6 +125,39 @@ def test_a_wrapper_that_hinders_waits_for_mastery_and_gives_way_when_all_is_lost
     assert not played(course, "submit").wrapper.layers
 
 
+def test_no_step_of_a_known_win_is_blocked():
+    course = curriculum(bare("to-2"))
+    played(course, "up", "up", "submit")
+    for _ in range(5):
+        variant = played(course, "down", "submit")
+        assert not any(isinstance(layer, Contract) for layer in variant.wrapper.layers)
+    assert staged(variant) == 2
+
+
+def test_a_given_hint_stays_while_the_task_is_lost():
+    hint = Contract(use="block", args={"pattern": "down"})
+    assert hint in played(curriculum([Wrapper(task_id="to-7", layers=[hint])]), "up", "submit").wrapper.layers
+
+
+def test_a_group_that_mostly_broke_changes_nothing():
+    win = play(Scripted("up", "submit"), Counting(), "to-1")
+    course = curriculum(bare("to-1"))
+    course.record(course.variant(0), [win, *[replace(win, verdict=None, error="down")] * 3])
+    assert course == curriculum(bare("to-1"))
+
+
+def test_a_task_with_many_wrappers_is_played_no_more():
+    drawn = curriculum(bare("to-1", "to-1", "to-1", "to-2")).draw(400, 0)
+    assert 170 < sum(each.wrapper.task_id == "to-2" for each in drawn) < 230
+
+
+def test_a_served_episode_that_is_abandoned_counts_as_lost():
+    runner = PoolRunner(Counting(), CurriculumPool(curriculum(bare("to-4")), group=2))
+    for _ in range(2):
+        assert not runner.reset(0).info["staged"] and runner.step("up")
+    assert [step["action"] for step in runner.reset(1).info["staged"]] == ["", "up"]
+
+
 def test_a_broken_wrapper_is_dropped():
     code = "def filter_action(action, state, memory):\n    return 1 / 0"
     assert not played(curriculum([Wrapper(task_id="to-1", layers=[Contract(code=code)])]), "up").wrapper.layers
@@ -171,7 +204,7 @@ def test_an_outage_stops_the_training_and_spends_no_step(tmp_path):
     plan = config(Counting(), bare("to-3"))
     state, broken = TrainState.resumed(plan, tmp_path / "none"), Faulty()
     broken.wrecked, groups = True, state.next_groups(plan)
-    with pytest.raises(EnvrigError, match="every episode of step 1 ended in an error"):
+    with pytest.raises(EnvrigError, match="16 of the 16 episodes of step 1 ended in an error"):
         state.record_step(groups, [small_policy.Group({}, group).run(broken).episodes for group in groups])
     assert state == TrainState.resumed(plan, tmp_path / "none")
 
@@ -181,7 +214,7 @@ def test_a_served_group_shares_its_help_which_then_fades():
 
     def win(seed):
         runner = PoolRunner(Counting(), pool)
-        given = runner.reset(seed).info["staged"]
+        given = runner.reset(seed).info["staged"][1:]
         assert [runner.step(each).reward for each in ["up"] * (4 - len(given)) + ["submit"]][-1] == 1
         return len(given)
 

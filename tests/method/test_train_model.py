@@ -132,6 +132,11 @@ def test_a_history_that_the_agent_rewrites_gives_a_sequence_for_each_reply():
     assert sum(len(sample.chosen) for sample in samples) <= 3 * 80
 
 
+def test_a_model_that_says_nothing_has_lost():
+    [(episode, _)], *_ = rollouts(playing(Counting, tool_format="text"), task("to-1"), seeds=[0], script=[""] * 3)
+    assert (episode.outcome, episode.ending) == ("failure", "gave_up")
+
+
 def test_an_environment_that_broke_is_replaced():
     config = replace(playing(Faulty, tool_format="constrained"), at_once=1)
     played = rollouts(config, task("to-3", "up", "up"), task("to-1"), seeds=[0])[0]

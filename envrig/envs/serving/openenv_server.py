@@ -37,7 +37,7 @@ class TextObservation(types.Observation):
     success: bool | None = Field(None, description="The verifier's decision, at the end.")
     index: int | None = Field(None, description="The pool's entry, after reset.")
     tools: list[dict[str, Any]] | None = Field(None, description="Names, descriptions and schemas, after reset.")
-    staged: list[dict[str, str]] | None = Field(None, description="A Stage's actions and their answers, after reset.")
+    staged: list[dict[str, str]] | None = Field(None, description="The opening, and a Stage's steps, after reset.")
 
 
 class PoolSession(interfaces.Environment[TextAction, TextObservation, types.State]):

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from typing import Any, NamedTuple, Protocol
 
-from envrig.core import Action, Chain, Environment, Episode, Session, Wrapper, wrap
+from envrig.core import Action, Chain, Environment, Episode, Session, Verdict, Wrapper, wrap
 from envrig.core.layers import Variant
 from envrig.core.staged import staged_in
 from envrig.core.supervision import Clock, EpisodeOver
@@ -71,7 +71,7 @@ class PoolRunner:
         matches = [at for at, each in enumerate(entries) if index in (None, at) and task_id in (None, each.task_id)]
         if not matches:
             raise EnvrigError(f"none of the pool's {len(entries)} entries has index={index} and task_id={task_id}.")
-        self._stop()
+        self._abandon()
         self._variant = variant = self._pool.choose(seed, matches)
         self._wrapped = wrap(self._env, variant.wrapper)
         with self._stop_on_error():
@@ -82,7 +82,8 @@ class PoolRunner:
             result = self._result(session)
         text = result.text if session.goal in result.text else f"{session.goal}\n\n{result.text}"
         text = f"{instructions}\n\n{text}" if instructions else text
-        steps = [{"action": str(action), "text": seen.text} for action, seen in (staged.steps if staged else ())]
+        turns = [("", staged.opening), *staged.steps] if staged else []
+        steps = [{"action": str(action), "text": seen.text} for action, seen in turns]
         return result._replace(text=text, info=result.info | {"index": variant.index, "tools": tools, "staged": steps})
 
     def step(self, action: Action | str) -> StepResult:
@@ -93,7 +94,7 @@ class PoolRunner:
             return self._result(self._session)
 
     def close(self) -> None:
-        self._stop()
+        self._abandon()
         self._env.close()
 
     def _result(self, session: Session) -> StepResult:
@@ -118,6 +119,12 @@ class PoolRunner:
             if cause:
                 raise cause from cause.__cause__
             raise
+
+    def _abandon(self) -> None:
+        """A client that leaves an episode gets no reward for it, so that is a loss."""
+        if self._session:
+            self._record(steps=tuple(self._wrapped.steps), verdict=Verdict.of(False), ending="gave_up")
+        self._stop()
 
     def _record(self, **outcome: Any) -> None:
         self._pool.record(self._variant, Episode(str(self._variant.wrapper.task_id), "", **outcome))

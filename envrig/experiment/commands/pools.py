@@ -1,6 +1,7 @@
 """An experiment's tasks and wrappers as a pool, for `envrig serve` and `envrig train`."""
 
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from envrig.core import Task, Wrapper
@@ -14,6 +15,7 @@ from envrig.method.train.curriculum import Curriculum
 from envrig.method.train.served import CurriculumPool
 from envrig.results.exports import stored_wrappers
 from envrig.results.store.query import query_store
+from envrig.utils.masking import masked
 
 
 def experiment_pool(
@@ -49,4 +51,5 @@ def served_pool(setup: Setup, files: Sequence[Path], originals: bool, group: int
 
 def tasks_of(setup: Setup, pool: Sequence[Wrapper]) -> list[Task]:
     with setup.make_env() as env:
-        return [env.task(task_id) for task_id in dict.fromkeys(str(entry.task_id) for entry in pool)]
+        tasks = map(env.task, dict.fromkeys(str(entry.task_id) for entry in pool))
+        return [replace(task, goal=masked(task.goal)) for task in tasks]  # a goal reaches the checkpoints

@@ -10,7 +10,7 @@ from filelock import FileLock, Timeout
 
 from envrig.core import Wrapper
 from envrig.experiment import layout
-from envrig.experiment.checkpoints import checkpoint_folder
+from envrig.experiment.checkpoints import checkpoint_folder, require_no_other_models
 from envrig.experiment.commands.command_run import command_run
 from envrig.experiment.commands.pools import experiment_pool, tasks_of
 from envrig.experiment.journal_files import commit_files_if_free
@@ -21,7 +21,6 @@ from envrig.method.stats import Estimate
 from envrig.method.tasks import scored_tasks
 from envrig.method.train import small_policy
 from envrig.method.train.config import Schedule, TrainConfig, Tuning
-from envrig.method.train.state import TrainState
 from envrig.method.train.tables import Runs, TrainingCurveRow, TrainingStepRow, curve_rows, step_rows
 from envrig.params import CONTROL, RESHAPED, Params
 from envrig.results.report.plots import save_curves
@@ -49,15 +48,14 @@ def train(params: Params, files: Sequence[Path], schedule: Schedule, tuning: Tun
     configs = list(_configs(setup := Setup(params.without_roles()), files, schedule))
     if not tuning:
         with _alone(output):
-            states = _train_small_policy(setup, configs)
-            return _write(list(zip(configs, states, strict=True)), "the small policy", output)
+            return _write(_train_small_policy(setup, configs, output), "the small policy", setup.verifier, output)
     from envrig.experiment.commands.train_model import is_main_process, train_models
 
     with ExitStack() as held:
         if is_main_process():
             held.enter_context(_alone(output))
         runs = list(zip(configs, train_models(setup, params, tuning, configs, output), strict=True))
-        return _write(runs, tuning.model, output) if is_main_process() else ([], [])
+        return _write(runs, tuning.model, setup.verifier, output) if is_main_process() else ([], [])
 
 
 @contextmanager
@@ -88,17 +86,19 @@ def _configs(setup: Setup, files: Sequence[Path], schedule: Schedule) -> Iterato
             )
 
 
-def _train_small_policy(setup: Setup, configs: Sequence[TrainConfig]) -> list[TrainState]:
+def _train_small_policy(setup: Setup, configs: Sequence[TrainConfig], output: Path) -> Runs:
+    require_no_other_models(output)
+    plans = [small_policy.train(config, checkpoint_folder(setup, config, output)) for config in configs]
     with command_run(setup, "train", ["agent"]) as runner:
-        return runner.drive([small_policy.train(config, checkpoint_folder(setup, config)) for config in configs])
+        return list(zip(configs, runner.drive(plans), strict=True))
 
 
-def _write(runs: Runs, policy: str, output: Path) -> Findings:
+def _write(runs: Runs, policy: str, verifier: str, output: Path) -> Findings:
     name = output.as_posix()
-    step_list, curve_list = list(step_rows(name, runs)), list(curve_rows(name, policy, runs))
+    step_list, curve_list = list(step_rows(name, runs)), list(curve_rows(name, policy, verifier, runs))
     steps = pl.DataFrame(step_list, infer_schema_length=None).drop("name")
     rates = [row for row in curve_list if not row.versus]
-    curves = pl.DataFrame(rates, infer_schema_length=None).drop("name", "policy", "versus", "seeds")
+    curves = pl.DataFrame(rates, infer_schema_length=None).drop("name", "policy", "versus", "seeds", "verifier_version")
     write_outputs({output / "steps.csv": steps.write_csv(), output / "curves.csv": curves.write_csv()})
     save_curves(curves, {"rollouts": "rollouts per seed"}, output / "curves.svg")
     _store(name, {TrainingStepRow: step_list, TrainingCurveRow: curve_list})

@@ -1,5 +1,6 @@
 """The part of `envrig train` that needs the extra `train`: each arm and seed gets its own language model."""
 
+import gc
 import logging
 import shutil
 from collections.abc import Sequence
@@ -7,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from envrig.experiment import layout
-from envrig.experiment.checkpoints import checkpoint_folder
+from envrig.experiment.checkpoints import checkpoint_folder, require_no_other_models
 from envrig.experiment.commands.command_run import command_run
 from envrig.experiment.setup import Setup
 from envrig.method.roles import Role
@@ -34,22 +35,23 @@ def train_models(
     """A model's folder has the state of its training, under the checkpoint's name. That tells a finished one."""
     agent = _agent(params, tuning.model)
     weights = data_digest(Path(tuning.model)) if Path(tuning.model).is_dir() else ""
-    checkpoints = [
-        checkpoint_folder(setup, config, (replace(tuning, concurrency=0), weights, agent.version)) for config in configs
-    ]
+    max_seconds = params.agent.max_seconds if agent.is_own else None
+    policy = replace(tuning, concurrency=0), weights, agent.version, max_seconds
+    checkpoints = [checkpoint_folder(setup, config, output, policy) for config in configs]
     records = [
-        output / f"{c.arm}-seed-{c.seed}" / f"{each.name}.json" for c, each in zip(configs, checkpoints, strict=True)
+        output / f"{c.arm}-seed-{c.seed}" / f"{at.name}.json" for c, at in zip(configs, checkpoints, strict=True)
     ]
-    for record in records:
-        if record.parent.exists() and not record.exists():
-            raise EnvrigError(f"{record.parent} holds another model. Move it, or name another folder with --output.")
+    require_no_other_models(output, records)
     with setup.make_linked_env() as env:
+        if env.one_at_a_time and processes().num_processes > 1:
+            raise EnvrigError("this bridge's episodes share one world. Train in one process.")
         at_once = 1 if env.one_at_a_time else tuning.concurrency
     with command_run(setup, "train", ()) as runner:
-        playing = PlayConfig(agent, setup.make_env, at_once, params.env.timeout, setup.make_others, runner.ask)
+        playing = PlayConfig(agent, setup.make_env, at_once, params.env.timeout, setup.make_others, max_seconds, runner)
         for config, checkpoint, record in zip(configs, checkpoints, records, strict=True):
             if not record.exists():
                 _train(ModelTraining(tuning, config, playing, checkpoint), checkpoint, record)
+                gc.collect()  # or the next model would have to fit beside this one
     return [TrainState.resumed(config, record) for config, record in zip(configs, records, strict=True)]
 
 
@@ -67,7 +69,7 @@ def _train(training: ModelTraining, checkpoint: Path, record: Path) -> None:
 
 def _agent(params: Params, model: str) -> Role:
     """The experiment's own if that takes a Model, and else the built-in one."""
-    role = Role("agent", params.agent.kind)
+    role = Role("agent", params.agent.kind, revision=params.agent.version)
     if role.kind == "command" or not role.takes_model:
         if role.is_own:
             logger.warning("the agent '%s' takes no envrig.Model, so this trains with the built-in one.", role.kind)

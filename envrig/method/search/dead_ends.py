@@ -19,9 +19,12 @@ class DeadEnds:
         for episode in episodes:
             path, actions = path_of(episode), actions_of(episode)
             if episode.won_first_task:
-                self.needed.update(_numbered(actions))
+                self.spare(actions)
             elif path and path[-1].env_observation and path[-1].env_observation.done:
                 self.losses.setdefault(_numbered(actions)[-1], []).append(sorted(set(map(str, actions[:-1]))))
+
+    def spare(self, win: Sequence[Action]) -> None:
+        self.needed.update(_numbered(win))
 
     def contracts(self, start: Sequence[Action]) -> list[Contract]:
         """For a rollout that begins after `start`."""

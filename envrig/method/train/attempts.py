@@ -18,10 +18,12 @@ class Attempt:
     variant: Variant
     seed: int
 
-    def play(self, policy: Policy, env: Environment, ask: Ask | None = None) -> Episode:
-        wrapper = self.variant.wrapper
-        agent, wrapped = _Continuing(policy, wrapper.harder), wrap(env, wrapper)
-        return play(agent, wrapped, str(wrapper.task_id), max_steps=self.variant.max_steps, seed=self.seed, ask=ask)
+    def play(
+        self, policy: Policy, env: Environment, ask: Ask | None = None, max_seconds: float | None = None
+    ) -> Episode:
+        wrapper, max_steps = self.variant.wrapper, self.variant.max_steps
+        agent, wrapped, task_id = _Continuing(policy, wrapper.harder), wrap(env, wrapper), str(wrapper.task_id)
+        return play(agent, wrapped, task_id, max_steps=max_steps, max_seconds=max_seconds, seed=self.seed, ask=ask)
 
     def broken(self, reason: str) -> Episode:
         return Episode(str(self.variant.wrapper.task_id), "", self.seed, error=reason)

@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field
 from functools import partial
 from queue import Empty, SimpleQueue
@@ -18,6 +18,8 @@ from envrig.method.train.chat_template import ChatTemplate
 from envrig.method.train.kv_cache import KvCache
 from envrig.method.train.sampling import Sample, complete, joined
 from envrig.runner.env_lock import EnvLock, LockedEnvironment
+from envrig.runner.file_audit import reading_as
+from envrig.runner.runner import Runner
 from envrig.utils.errors import EnvrigError, ModelError, format_exception
 from envrig.utils.identity import digest, seed_from
 
@@ -29,7 +31,8 @@ class PlayConfig:
     Attributes:
         agent: The one that will be deployed, with its prompts and settings.
         at_once: The most episodes that are played together, each on an environment of its own.
-        ask_others: Answers a simulated user's or a judge's request, given the id of its episode.
+        max_seconds: For a user's own agent.
+        runner: Answers a simulated user's or a judge's requests, and learns which files the episodes read.
     """
 
     agent: Role
@@ -37,7 +40,8 @@ class PlayConfig:
     at_once: int = 64
     timeout: float = 600
     make_others: Mapping[str, Callable[[], Environment]] = field(default_factory=dict)
-    ask_others: Callable[[Request, str], Reply] | None = None
+    max_seconds: float | None = None
+    runner: Runner | None = None
 
 
 class Rollout(NamedTuple):
@@ -57,7 +61,8 @@ class BatchedPlay:
         while len(self._players) < min(size, len(attempts)):
             self._players.append(_Player(self._config, self._template, self._lock))
         waves = (attempts[at : at + size] for at in range(0, len(attempts), size))
-        return [rollout for wave in waves for rollout in self._play_together(KvCache(model), wave, temperature)]
+        with self._config.runner.tracking() if self._config.runner else nullcontext():
+            return [rollout for wave in waves for rollout in self._play_together(KvCache(model), wave, temperature)]
 
     def close(self) -> None:
         for player in self._players:
@@ -94,9 +99,7 @@ class BatchedPlay:
                 if isinstance(said := player.outbox.get(timeout=1), EnvrigError):
                     raise said
                 return said
-        raise EnvrigError(
-            f"the environment hung for env.timeout, {self._config.timeout:g} s. The same command resumes."
-        )
+        raise EnvrigError(f"the environment hung for env.timeout, {self._config.timeout:g} s. Raise that, or mend it.")
 
 
 class _Player(threading.Thread):
@@ -115,7 +118,8 @@ class _Player(threading.Thread):
         while attempt := self.inbox.get():
             try:
                 env = env or LockedEnvironment(self._config.make_env, self._env_lock, self._config.make_others)
-                episode = attempt.play(self, env, partial(self._ask, attempt))
+                with reading_as("agent"):
+                    episode = attempt.play(self, env, partial(self._ask, attempt), self._config.max_seconds)
             except Exception:
                 episode = attempt.broken(format_exception())
             if env and env.has_raised:
@@ -133,6 +137,8 @@ class _Player(threading.Thread):
             self._config.agent.build().play(session, staged)
 
     def _ask(self, attempt: Attempt, request: Request) -> Reply:
+        if request.reported:
+            return request.reported
         if not request.is_agents:
             return self._ask_other(attempt, request)
         if request.check:
@@ -146,9 +152,10 @@ class _Player(threading.Thread):
         return reply
 
     def _ask_other(self, attempt: Attempt, request: Request) -> Reply:
-        assert self._config.ask_others
+        assert self._config.runner and self.ident
         try:
-            return self._config.ask_others(request, digest(attempt))
+            with self._env_lock.not_timed(self.ident):  # an environment that waits for its Model does not hang
+                return self._config.runner.ask(request, digest(attempt))
         except EnvrigError as error:
             if not isinstance(error, ModelError):  # such as a budget that is used up, which stops the training
                 self.outbox.put(error)

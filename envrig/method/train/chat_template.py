@@ -64,8 +64,9 @@ class ChatTemplate:
         message = {"role": "assistant", "content": text}
         if self._parses and not draft.options:
             message = _for_api(parse_response(self._tokenizer, [*draft.written], [*draft.prompt], body.get("tools")))
+        # The agent would blame an empty reply on the server, but here it is the model's own slip.
         return Reply(
-            message,
+            message | ({"content": " "} if Reply(message).is_empty else {}),
             "stop" if draft.has_stopped else "length",
             prompt_tokens=len(draft.prompt),
             completion_tokens=len(draft.written),

@@ -2,10 +2,10 @@
 
 import logging
 import random
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from statistics import median_low
+from statistics import fmean, median_low
 from typing import Self
 
 from envrig.core import Action, Chain, Contract, Episode, Layer, Stage, Task, Wrapper
@@ -30,6 +30,8 @@ class _Entry:
     Attributes:
         harder: A given wrapper that hinders, and so waits until the bare task is mastered.
         priority: A moving average of what its groups were worth.
+        hints: The Contracts of a given wrapper that helps. They stay until the task has a win.
+        barren: How many groups in a row had rewards that were all alike.
         win: The shortest one so far, whose opening the Stage plays.
     """
 
@@ -39,6 +41,8 @@ class _Entry:
     dead_ends: DeadEnds = field(default_factory=DeadEnds)
     harder: Wrapper | None = None
     priority: float = 1.0
+    hints: list[Contract] = field(default_factory=list)
+    barren: int = 0
     win: list[Action] | None = None
 
     @property
@@ -70,50 +74,57 @@ class Curriculum:
             if wrapper.harder or any(isinstance(layer, Chain) for layer in wrapper.layers):
                 entry.harder = wrapper.model_copy(update={"harder": True})
                 entry.use([])
+            entry.hints = [layer for layer in entry.wrapper.layers if isinstance(layer, Contract)]
         return cls(entries, max_steps, wraps)
 
     def variant(self, index: int) -> Variant:
         return Variant(index, self.entries[index].wrapper, self.entries[index].max_steps)
 
-    def draw(self, count: int, seed: int) -> list[Variant]:
-        """None comes twice before all have come once. A task is no likelier for having many wrappers."""
-        rng, copies = random.Random(seed), Counter(entry.wrapper.task_id for entry in self.entries)
-        weights = [max(entry.priority, _LEAST_PRIORITY) ** 2 / copies[entry.wrapper.task_id] for entry in self.entries]
-        order = sorted(range(len(weights)), key=lambda index: rng.expovariate(weights[index]))
-        return [self.variant(order[at % len(order)]) for at in range(count)]
+    def draw(self, count: int, seed: int, among: Sequence[int] = ()) -> list[Variant]:
+        """No task comes twice before all have come once, or is likelier for having many entries."""
+        rng, entries_of = random.Random(seed), defaultdict[str | None, list[int]](list)
+        for index in among or range(len(self.entries)):
+            entries_of[self.entries[index].wrapper.task_id].append(index)
+        weight = [max(entry.priority, _LEAST_PRIORITY) ** 2 for entry in self.entries]
+        tasks = list(entries_of.values())
+        weights = [fmean(weight[index] for index in task) for task in tasks]
+        drawn = sorted(range(len(tasks)), key=lambda at: rng.expovariate(weights[at]))[:count]
+        drawn += rng.choices(range(len(tasks)), weights, k=count - len(drawn))
+        return [self.variant(rng.choices(tasks[at], [weight[index] for index in tasks[at]])[0]) for at in drawn]
 
     def record(self, variant: Variant, episodes: Sequence[Episode]) -> None:
-        """One group of rollouts."""
+        """One group of rollouts. One that mostly broke says nothing of the policy."""
         entry, graded = self.entries[variant.index], [episode for episode in episodes if episode.graded]
-        entry.priority = (entry.priority + self._worth(variant, graded)) / 2
+        if variant == self.variant(variant.index) and any(episode.layer_fault for episode in episodes):
+            logger.warning("dropped a broken wrapper of %s: %s", entry.wrapper.task_id, _first_fault(episodes))
+            entry.harder, entry.hints, entry.max_steps = None, [], self.max_steps
+            entry.use([])
+        if 2 * len(graded) < len(episodes):
+            return
+        entry.barren = 0 if len({each.verdict.score for each in graded if each.verdict}) > 1 else entry.barren + 1
+        entry.priority = (entry.priority + self._worth(variant, graded, entry.barren)) / 2
         if not self.wraps:
             return
         if (wins := [episode for episode in graded if episode.won]) and not variant.wrapper.harder:
             _keep_shortest(entry, wins)
         if variant != self.variant(variant.index):  # another group has moved it since
             return
-        if any(episode.layer_fault for episode in episodes):
-            logger.warning("dropped a broken wrapper of %s: %s", entry.wrapper.task_id, _first_fault(episodes))
-            entry.harder, entry.max_steps = None, self.max_steps
-            entry.use([])
-        elif graded and not wins:
+        if not wins:
             self._make_easier(entry, graded)
-        elif graded and len(wins) >= _MASTERED * len(graded):
+        elif len(wins) >= _MASTERED * len(graded):
             self._make_harder(entry, wins)
         if entry.win and entry.is_helped:
             # A long loss is mostly noise, in which the few steps that matter would drown.
             entry.max_steps = min(self.max_steps, max(int(_SPARE * (len(entry.win) - entry.staged)), _FEWEST_STEPS))
 
-    def _worth(self, variant: Variant, graded: Sequence[Episode]) -> float:
+    def _worth(self, variant: Variant, graded: Sequence[Episode], barren: int) -> float:
         """Only rewards that differ give a gradient, and a task that is mostly lost has most left to teach."""
-        is_mixed = len({episode.verdict.score for episode in graded if episode.verdict}) > 1
         losses = sum(not episode.won for episode in graded)
-        worth = max(losses, 1) / len(graded) if is_mixed else 0
-        if not (self.wraps and graded):
-            return worth
+        worth = 0 if barren else max(losses, 1) / len(graded)
         if variant.wrapper.harder or (variant.max_steps < self.max_steps and not variant.wrapper.layers):
             return _WORTH_OF_MASTERED * worth
-        return max(worth, _WORTH_OF_HELP) if variant.wrapper.layers or losses == len(graded) else worth
+        gets_help = self.wraps and (variant.wrapper.layers or losses == len(graded))
+        return max(worth, _WORTH_OF_HELP / max(barren - 1, 1)) if gets_help else worth
 
     def _make_easier(self, entry: _Entry, losses: Sequence[Episode]) -> None:
         if entry.max_steps < self.max_steps and not entry.is_helped:
@@ -121,16 +132,17 @@ class Curriculum:
         elif entry.wrapper.harder:
             entry.use([])
         else:
-            known = len(entry.dead_ends.losses)
+            entry.dead_ends.spare(entry.win or ())
+            known = len(entry.dead_ends.losses.keys() - entry.dead_ends.needed)
             entry.dead_ends.add(losses := list(map(masked_episode, losses)))
             if entry.win is None:
                 entry.archive.add(losses)
                 start = entry.archive.next_start()
-            elif len(entry.dead_ends.losses) > known:  # without these, it may take the step itself, and so learn it
-                start = entry.win[: min(entry.staged, len(entry.win) - 1)]
+            elif len(entry.dead_ends.losses.keys() - entry.dead_ends.needed) > known:
+                start = entry.win[: min(entry.staged, len(entry.win) - 1)]  # now it may find the next step itself
             else:
                 start = entry.win[: -max((len(entry.win) - entry.staged + 1) // 2, 1)]
-            entry.use(start, *entry.dead_ends.contracts(start))
+            entry.use(start, *entry.hints, *entry.dead_ends.contracts(start))
 
     def _make_harder(self, entry: _Entry, wins: Sequence[Episode]) -> None:
         if entry.is_helped and entry.win is not None:
@@ -151,4 +163,4 @@ def _keep_shortest(entry: _Entry, wins: Sequence[Episode]) -> None:
     shortest = min(wins, key=lambda episode: len(actions_of(episode)))
     if entry.win is None or len(actions_of(shortest)) < len(entry.win):
         entry.win = actions_of(masked_episode(shortest))  # a checkpoint is a file; a Stage puts the secrets back
-    entry.archive.cells.clear()
+    entry.archive.cells, entry.hints = {}, []

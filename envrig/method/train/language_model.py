@@ -115,6 +115,7 @@ class ModelTraining(TrainerCallback):  # type: ignore[misc]
             use_cpu=not torch.cuda.is_available(),
             bf16=bf16,
             activation_checkpointing=torch.cuda.is_available(),
+            router_aux_loss_coef=0,  # it would be added once for each pass
             disable_dropout=True,
             logging_strategy="no",
             save_strategy="no",  # on_step_end decides

@@ -26,8 +26,7 @@ class CurriculumPool:
         with self._lock:
             key = seed, len(among), among[0]
             if not (left := self._open.pop(key, None)):
-                order = self._curriculum.draw(len(self.entries), seed)
-                left = [next(each for each in order if each.index in among)] * self._group
+                left = self._curriculum.draw(1, seed, among) * self._group
             self._open[key] = left[1:]
             _forget_oldest(self._open)
             return left[0]

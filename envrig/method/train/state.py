@@ -72,8 +72,7 @@ class TrainState:
         ]
 
     def record_step(self, groups: Sequence[Sequence[Attempt]], played: Sequence[Sequence[Episode]]) -> None:
-        if not any(episode.graded or episode.layer_fault for episodes in played for episode in episodes):
-            raise EnvrigError(_all_broke(f"of step {self.step + 1}", played[0][0]))
+        _require_most_to_work([episode for episodes in played for episode in episodes], f"of step {self.step + 1}")
         results = []
         for (first, *_), episodes in zip(groups, played, strict=True):
             is_wrapped = bool(first.variant.wrapper.layers) or first.variant.max_steps < self.curriculum.max_steps
@@ -88,13 +87,17 @@ class TrainState:
         return [Attempt(Variant(at, each, config.max_steps), config.seed_for(at)) for at, each in enumerate(bare)]
 
     def record_scoring(self, episodes: Sequence[Episode]) -> None:
-        if not any(episode.graded for episode in episodes):
-            raise EnvrigError(_all_broke("that was scored", episodes[0]))
+        _require_most_to_work(episodes, "that were scored")
         self.wins[self.step] = [episode.won if episode.graded else None for episode in episodes]
 
 
 _STATE = TypeAdapter(TrainState)
 
 
-def _all_broke(which: str, first: Episode) -> str:
-    return f"every episode {which} ended in an error. The same command resumes. The first:\n{first.error}"
+def _require_most_to_work(episodes: Sequence[Episode], which: str) -> None:
+    """So that an outage is played again, and does not use up the training or decide a rate."""
+    if 2 * len(broken := [each for each in episodes if each.error and not each.layer_fault]) > len(episodes):
+        raise EnvrigError(
+            f"{len(broken)} of the {len(episodes)} episodes {which} ended in an error. Once that is mended, the same "
+            f"command goes on. The first:\n{broken[0].error}"
+        )

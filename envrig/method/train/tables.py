@@ -50,6 +50,8 @@ class TrainingCurveRow:
     best_seed: float
     rollouts: float
     seeds: int
+    errors: int
+    verifier_version: str
 
 
 def step_rows(name: str, runs: Runs) -> Iterator[TrainingStepRow]:
@@ -70,7 +72,7 @@ def step_rows(name: str, runs: Runs) -> Iterator[TrainingStepRow]:
             )
 
 
-def curve_rows(name: str, policy: str, runs: Runs) -> Iterator[TrainingCurveRow]:
+def curve_rows(name: str, policy: str, verifier: str, runs: Runs) -> Iterator[TrainingCurveRow]:
     """A difference is taken on the tasks that were graded in both arms."""
     wins: defaultdict[tuple[str, str, int], dict[tuple[int, str], bool]] = defaultdict(dict)
     rollouts: defaultdict[tuple[str, int], list[int]] = defaultdict(list)
@@ -86,7 +88,10 @@ def curve_rows(name: str, policy: str, runs: Runs) -> Iterator[TrainingCurveRow]
         low, high = (end and round(end, 9) for end in ends)
         seeds = [fmean(each.value for each in scores if each.seed == seed) for seed in {each.seed for each in scores}]
         spread = min(seeds), max(seeds), fmean(rollouts[arm, step]), len(seeds)
-        return TrainingCurveRow(name, policy, split, arm, versus, step, value, low, high, *spread)
+        errors = sum(task.split == split for config, _ in runs if config.arm == arm for task in config.scored) - len(
+            scores
+        )
+        return TrainingCurveRow(name, policy, split, arm, versus, step, value, low, high, *spread, errors, verifier)
 
     for (split, arm, step), own in sorted(wins.items()):
         yield row(split, arm, None, step, [Score(*place, won) for place, won in own.items()])

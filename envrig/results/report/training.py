@@ -29,6 +29,8 @@ def training_curves(store: DuckDBPyConnection) -> list[Curves]:
             for row in points
             if row["versus"] and row["step"] == points[-1]["step"]
         ]
+        if store.execute("FROM runs WHERE verifier_version <> ?", [points[0]["verifier_version"]]).fetchall():
+            leads.append("It was trained on another version of the environment than the run's.")
         plot = training_plot([row for row in points if not row["versus"]])
-        found.append(Curves(f"{name}: {policy}", "".join(leads), plot))
+        found.append(Curves(f"{name}: {policy}", " ".join(leads), plot))
     return found

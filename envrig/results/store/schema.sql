@@ -234,7 +234,9 @@ CREATE TABLE training_curves (
     worst_seed DOUBLE,  -- The lowest figure of any one seed.
     best_seed DOUBLE,  -- The highest.
     rollouts DOUBLE,  -- What the arm has spent until then, per seed.
-    seeds INTEGER  -- How many seeds it rests on.
+    seeds INTEGER,  -- How many seeds it rests on.
+    errors INTEGER,  -- The scored episodes that broke, and enter no rate.
+    verifier_version VARCHAR  -- As in runs, when it was trained.
 );
 
 -- One row per optimiser step of envrig train.
