@@ -13,7 +13,7 @@ from websockets.sync.client import ClientConnection, connect
 
 from envrig import TEXT_TOOL, Action, Environment, EnvrigError, Observation, Task, Tool, Verdict
 from envrig.core.rules import EpisodeStats, SuccessRule
-from envrig.utils.errors import require_plain_address
+from envrig.utils.errors import UnavailableError, require_plain_address
 
 _LISTS = ("actions", "legal_actions", "admissible_commands")
 _MAX_BYTES = 100 << 20
@@ -159,7 +159,8 @@ class OpenEnv(Environment):
                 if error.code != "CAPACITY_REACHED":
                     raise
                 if time.monotonic() > deadline:
-                    raise EnvrigError(f"{error} Raise its max_concurrent_envs, or lower `workers`.") from error
+                    advice = "Raise its max_concurrent_envs, or set `workers` and `llm.concurrency` to 1."
+                    raise UnavailableError(f"{error} {advice}") from error
                 time.sleep(0.2)
 
     def _exchange(self, kind: str, data: dict[str, Any]) -> dict[str, Any]:

@@ -10,6 +10,7 @@ from pathlib import PurePosixPath
 from envrig import EnvrigError, Workspace
 from envrig.envs.workspaces.workspace import MAX_FILE_BYTES, FileTooLargeError
 
+from .grading import ROOT
 from .tasks import Artifact
 
 _ARCHIVE = "/tmp/artifacts.tar"
@@ -30,7 +31,7 @@ def collect(workspace: Workspace, artifacts: Sequence[Artifact]) -> tuple[dict[s
                 files[source] = content
                 continue
             packed = workspace.run(
-                f"rm -rf {_ARCHIVE}; ! [ -d {shlex.quote(source)} ] || tar -cf {_ARCHIVE} {options}", 600, user="0"
+                f"rm -rf {_ARCHIVE}; ! [ -d {shlex.quote(source)} ] || tar -cf {_ARCHIVE} {options}", 600, user=ROOT
             )
             if packed.exit_code not in (0, 1):  # 1 is for a file that changed meanwhile
                 raise UnusableArtifactsError(f"{source} could not be packed: {packed.text[-500:]}")

@@ -1,5 +1,6 @@
 """Banks and task lists as people keep them, and stored text on its way out."""
 
+import json
 import re
 
 import pytest
@@ -77,3 +78,10 @@ def test_a_task_list_may_be_one_array_and_objects_over_several_lines_get_advice(
     file.write_text('{\n  "id": "a"\n}\n')
     with pytest.raises(EnvrigError, match="line 1: put each object on one line"):
         list(read_json_lines(file, Line))
+
+
+def test_every_skill_of_the_nested_field_case_is_read(real_data):
+    folder = real_data("field-cases") / "skills-nested"
+    expected, bank = json.loads((folder / "expected.json").read_text()), read_bank(folder / "bank")
+    assert len(bank) == expected["skills"]
+    assert sorted(skill.title.lower().replace(" ", "-") for skill in bank.values()) == expected["names"]

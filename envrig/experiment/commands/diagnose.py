@@ -37,8 +37,6 @@ def diagnose_store(store: Path, guards_folder: Path, settings: Sequence[str], ju
     outcomes["unknown"] -= len(labelled)
     labelled_ids = {each.id for each in labelled}
     tools = tool_use(trace_of(e) for e in stored_episodes(store, _UNGRADED, [stage]) if e.id not in labelled_ids)
-    counts = outcomes["failure"], outcomes["success"], outcomes["unknown"], outcomes["error"]
-    summary = Summary(stage, setup.roles["designer"].kind, *counts, [], [], [], tools, len(labelled))
     episodes = chain(stored_episodes(store, _GRADED, [stage]), labelled)
     search, findings, skills = _find(setup, with_tasks_apart(episodes) if stage == "import" else episodes)
     if labelled:
@@ -56,7 +54,9 @@ def diagnose_store(store: Path, guards_folder: Path, settings: Sequence[str], ju
         write_diagnosis(folder / DIAGNOSIS, basis, named, helpful, skills)
         refresh_imports(store)
     wrong = [call for trace in search.traces if not trace.won and (call := search.wrong_calls.get(trace.id))]
-    return replace(summary, clusters=ranked, skills=[row.skill.title for row in skills], first_wrong_calls=wrong)
+    counts = outcomes["failure"], outcomes["success"], outcomes["unknown"], outcomes["error"]
+    titles = [row.skill.title for row in skills]
+    return Summary(stage, setup.roles["designer"].kind, *counts, ranked, titles, wrong, tools, len(labelled))
 
 
 def _find(setup: LogSetup, graded: Iterable[Episode]) -> tuple[Search, list[Finding], list[SkillRow]]:

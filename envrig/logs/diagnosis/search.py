@@ -184,7 +184,7 @@ class Search:
         name = flaw.name
         about = f"The agent {name}."
         members = [
-            Member(trace.id, trace.task_id, name, about, cited_in(trace, flaw))
+            Member(trace.id, trace.task_id, name, about, _cited_in(trace, flaw))
             for trace in sorted(losses, key=lambda trace: trace.last_step)  # the quickest to read first
         ]
         return self._measured(Finding(name, about, members), flaw, evidence)
@@ -200,5 +200,5 @@ class Search:
         return Finding(finding.name, about, finding.members, flaw, evidence, *shares, shown_in)
 
 
-def cited_in(trace: Trace, flaw: Flaw) -> list[int]:
+def _cited_in(trace: Trace, flaw: Flaw) -> list[int]:
     return [t for t in flaw.steps_in(trace) or () if t >= 0][:MAX_CITED]
