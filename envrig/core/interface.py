@@ -25,6 +25,7 @@ def _finite(number: str) -> float:
 
 
 _JSON = json.JSONDecoder(parse_float=_finite, parse_constant=_finite)
+_as_json = json.JSONEncoder(ensure_ascii=False).encode  # json.dumps would build an encoder for each value
 
 
 @dataclass(frozen=True, slots=True)
@@ -114,7 +115,7 @@ class Action:
     def __str__(self) -> str:
         if self.name == "do" and list(self.args) == ["text"]:
             return str(self.args["text"])
-        arguments = (f"{key}={json.dumps(value, ensure_ascii=False)}" for key, value in self.args.items())
+        arguments = (f"{key}={_as_json(value)}" for key, value in self.args.items())
         return f"{self.name}({', '.join(arguments)})"
 
 

@@ -287,6 +287,9 @@ def test_real_logs_give_clusters_that_are_about_conduct(diagnose, real_data, sou
     clusters = (found := diagnose())["clusters"]
     assert top in clusters[0]["name"]
     assert source != "tau-bench" or len(found["first_wrong_calls"]) >= 0.75 * found["losses"]
+    assert not any(
+        call["tool"].startswith(("search", "get")) for call in found["first_wrong_calls"] if call["kind"] == "extra"
+    )
     assert all(example["steps"] for each in clusters if each["flaw"] for example in each["examples"])
     assert not any(re.search("flight|django", re.sub("`.*?`", "", each["name"])) for each in clusters)
 

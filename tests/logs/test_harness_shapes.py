@@ -88,6 +88,12 @@ def test_langfuse_with_a_whole_response_or_typed_parts(log):
         assert played(log(generation("When?", output))) == ("When?", [(TIDES, "")])
 
 
+def test_a_call_in_an_unknown_shape_is_refused_and_an_answer_in_json_is_kept(log):
+    rows, [problem] = read(log(generation("When?", {"message": {"content": [{"toolUse": {"name": "tides"}}]}})))
+    assert not rows and "tool calls in a provider's shape" in problem
+    assert "noon" in played(log(generation("When?", {"time": "noon"})))[1][0][0]
+
+
 def test_gemini_in_langfuse_is_read_by_its_attributes_or_refused(log):
     given, output = {"contents": [{"role": "user", "parts": [{"text": "When?"}]}]}, {"content": {}}
     rows, [problem] = read(log(generation(given, output)))

@@ -1,5 +1,6 @@
 """An experiment's tasks and wrappers as a pool, for `envrig serve` and `envrig train`."""
 
+import logging
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -16,6 +17,8 @@ from envrig.method.train.served import CurriculumPool
 from envrig.results.exports import stored_wrappers
 from envrig.results.store.query import query_store
 from envrig.utils.masking import masked
+
+logger = logging.getLogger(__name__)
 
 
 def experiment_pool(
@@ -46,6 +49,7 @@ def served_pool(setup: Setup, files: Sequence[Path], originals: bool, group: int
     entries, max_steps = experiment_pool(setup, files, originals), setup.params.env.max_steps
     if not group:
         return FixedPool(entries, max_steps)
+    logger.info("Each task adapts after every %d of its rollouts.", group)
     return CurriculumPool(Curriculum.of(entries, tasks_of(setup, entries), max_steps, wraps=not originals), group)
 
 

@@ -109,7 +109,9 @@ def _write(runs: Runs, policy: str, verifier: str, output: Path) -> Findings:
         if row.versus and row.step == runs[0][0].schedule.steps
     ]
     totals = steps.group_by("arm").agg(pl.sum("groups", "mixed_groups", "wrapped_groups", "errors")).sort("arm")
-    return [curves, totals], [*leads, scope(len({config.seed for config, _ in runs}))]
+    percent = (pl.col("success", "low", "high", "worst_seed", "best_seed").cast(float) * 100).round(1)
+    shown = curves.with_columns(percent, pl.col("rollouts").round().cast(int)).rename({"success": "success %"})
+    return [shown, totals], [*leads, scope(len({config.seed for config, _ in runs}))]
 
 
 def _store(name: str, rows: dict[type[Stored], Sequence[Stored]]) -> None:

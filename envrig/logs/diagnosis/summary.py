@@ -78,6 +78,8 @@ class Summary:
         for rank, cluster in enumerate(self.clusters, 1):
             yield f"\n{rank}. {cluster.name}: {cluster.size:,} failure{'s' * (cluster.size > 1)}"
             yield from (f"   {line}" for line in self._about(cluster))
+        if self.clusters and not any(each.guard for each in self.clusters):
+            yield "\nNo guard was written: no ready Contract prevents these flaws and leaves the wins alone."
         if self.tools:
             yield "\nThe calls in the episodes without a verdict. A repeat gets the same answer as the time before."
             rows = [[f"{value:.60}" for value in map(str, astuple(use))] for use in self.tools[:_TOOLS_SHOWN]]
@@ -93,7 +95,7 @@ class Summary:
             often = f": {cluster.ratio:.1f} times as often" if cluster.ratio else ""
             yield f"Seen in {cluster.share_of_losses:.1%} of losses{wins}{often}."
         elif self.designer == "offline":
-            yield "A wrong value or a wrong statement takes a model to see: add `-S designer.kind=llm`."
+            yield "They share no flaw that can be counted. To have a model read them, add `-S designer.kind=llm`."
         elif cluster.fault == "agent":
             yield "Not compared with wins, since no flaw that can be counted fits these losses."
         for each in cluster.examples:

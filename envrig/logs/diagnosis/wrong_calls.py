@@ -77,20 +77,25 @@ def as_flaws(found: Mapping[str, WrongCall]) -> Iterator[Flaw]:
 def _first(referenced: Sequence[tuple[Trace, _Ways]], source: Source) -> dict[str, WrongCall]:
     departures = {trace.id: list(_departures(trace, ways, source)) for trace, ways in referenced}
     uses, differs = Counter[str](), Counter[str]()
+    extra_in_a_win = set[str]()
     for trace, ways in referenced:
         if trace.won:
             uses.update({each.name for each in _agreed(ways)} | {call.action.name for call in _tool_calls(trace)})
             differs.update({each.tool for each in departures[trace.id]})
+            extra_in_a_win.update(each.tool for each in departures[trace.id] if each.kind == "extra")
 
     def decides(call: WrongCall) -> bool:
         """A grader's word is enough. Wins must show, by agreeing with each other, that a tool's calls matter."""
+        if call.kind == "extra" and call.tool in extra_in_a_win:
+            return False
         if uses[call.tool]:
             return differs[call.tool] <= _MAX_SHARE_THAT_DIFFER * uses[call.tool]
         return source == "grader" and (call.kind != "extra" or bool(uses))
 
     def order(call: WrongCall) -> tuple[bool, bool, int]:
-        """An extra call of a tool that no win uses may be a rare look-up, so anything else comes before it."""
-        return call.kind == "extra" and not uses[call.tool], call.kind == "missing", call.step
+        """Last comes what may be a look-up: a win departs on its tool too, or it is extra and no win uses that."""
+        may_be_harmless = differs[call.tool] > 0 or (call.kind == "extra" and not uses[call.tool])
+        return may_be_harmless, call.kind == "missing", call.step
 
     firsts = (min(filter(decides, calls), key=order, default=None) for calls in departures.values())
     return {call.episode_id: call for call in firsts if call}

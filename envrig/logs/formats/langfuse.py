@@ -1,5 +1,7 @@
 """Langfuse's traces: one as its page or API gives it, or a list of observations. They are read as OpenTelemetry's."""
 
+import json
+import re
 from collections import defaultdict
 from collections.abc import Iterator
 from itertools import pairwise
@@ -13,6 +15,7 @@ from envrig.logs.formats.spans import Span
 from envrig.logs.formats.transcript import Transcript, text_of
 
 _OPERATIONS = {"GENERATION": "chat", "TOOL": "execute_tool", "AGENT": "invoke_agent"}
+_CALL = re.compile(r'"(?:tool_?use|function_?call)"(?!: null)|"tool_?calls": \[\{', re.IGNORECASE)
 
 
 class _Observation(Part):
@@ -138,6 +141,10 @@ def _reply(output: Any) -> Any:
             calls = [call for each in said if isinstance(each.get("tool_calls"), list) for call in each["tool_calls"]]
             text = "\n".join(filter(None, (text_of(each.get("content")) for each in said)))
             return {"role": "assistant", "content": text, "tool_calls": calls}
+        case {"tool_calls": list()}:
+            return {"role": "assistant"} | output
+        case dict() | list() if _CALL.search(json.dumps(output)):  # as text, the call would be lost
+            raise ValueError("a generation's output has tool calls in a provider's shape that envrig does not know")
     return {"role": "assistant", "content": output}
 
 

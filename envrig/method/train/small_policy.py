@@ -1,5 +1,6 @@
 """GRPO for the offline agent's small policy. Each batch is used once, so the ratio that GRPO clips is always 1."""
 
+import logging
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -15,6 +16,8 @@ from envrig.method.train.state import Reward, TrainState, reward_of
 from envrig.runner.jobs import Job, Plan
 from envrig.utils.identity import digest
 
+logger = logging.getLogger(__name__)
+
 _SCORED_PER_JOB = 16  # the weights travel with each job
 _RATE, _FIRST_SQUARES = 0.3, 0.0075**2
 
@@ -27,8 +30,6 @@ class Played(NamedTuple):
 @dataclass(frozen=True)
 class Group(Job[Played]):
     """Rollouts, and the gradient of the policy that favours the better ones. Only the search needs their steps."""
-
-    LABEL = "groups"
 
     weights: Weights
     attempts: Sequence[Attempt]
@@ -63,6 +64,8 @@ def advantages(rewards: Sequence[Reward]) -> list[float]:
 
 def train(config: TrainConfig, checkpoint: Path) -> Plan[TrainState]:
     state = TrainState.resumed(config, file := checkpoint / "state.json")
+    if state.step:
+        logger.info("%s, seed %d: resuming after step %d.", config.arm, config.seed, state.step)
     while True:
         if attempts := state.scoring_due(config):
             parts = (attempts[at : at + _SCORED_PER_JOB] for at in range(0, len(attempts), _SCORED_PER_JOB))
