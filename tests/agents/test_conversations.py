@@ -225,6 +225,7 @@ def test_arms_meet_the_same_user_who_is_paid_for_once(small, shop):
         assert dict(costs.rows)[row.episode_id] == pytest.approx(own) and own > 0
 
 
+@pytest.mark.slow
 def test_checks_screening_and_the_estimate_do_not_call_the_user(small, shop):
     server, sections = shop
     setup = small.setup(**sections)

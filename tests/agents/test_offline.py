@@ -238,6 +238,7 @@ def test_a_chance_win_is_outvoted():
 
 
 @pytest.mark.parametrize("env", [Archive(), make("alfworld")], ids=["archive", "household"])
+@pytest.mark.slow
 def test_the_same_roles_learn_unrelated_environments(env):
     runner, rollout_config, at = InlineRunner(env), RolloutConfig(Role("agent", "offline"), 30, ""), Round(0)
     training = [task for task in env.tasks() if task.split == "train"][:18]

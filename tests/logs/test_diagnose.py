@@ -65,6 +65,7 @@ def test_four_planted_flaws_are_recovered(agent):
     assert ours >= 0.8
 
 
+@pytest.mark.slow
 def test_each_guard_catches_the_losses_that_show_its_flaw(diagnose):
     add(each.record for each in PLANTED["planted_logs"](PLANTED["support_desk"], losses=24, noise=0, seed=0))
     guarded = [each for each in diagnose()["clusters"] if each["guard"]]

@@ -88,6 +88,7 @@ def test_banks_are_promoted_in_turn_and_going_back_undoes_each(setup):
         ("Go left.", {"dev_tasks": 29}, "undecided", "29 dev tasks are too few"),
     ],
 )
+@pytest.mark.slow
 def test_a_bank_that_wins_more_is_still_held_back(setup, advice, settings, outcome, reason):
     Path("kicks.py").write_text(KICKS)
     decision = promote(setup(**settings), write_own_skills(Path("bank"), one=advice))

@@ -299,6 +299,7 @@ def tried(file, *options, check=True):
         ("two_tasks", "The next one begins."),
     ],
 )
+@pytest.mark.slow
 def test_the_papers_examples_are_accepted_and_show_what_they_changed(example, shown):
     result = json.loads(tried(f"alfworld/{example}.json", "--rollouts", "20", "--json"))
     assert (result["accepted"], result["rollouts"]) == (True, 20), result["reason"]

@@ -16,7 +16,7 @@ from envrig.core.layers import Variant
 from envrig.method.roles import Role
 from envrig.method.train.attempts import Attempt
 from envrig.method.train.config import Schedule, TrainConfig, Tuning
-from envrig.models.checks import UNGUESSABLE
+from envrig.models.checks import UNGUESSABLE, choice_schema
 from envrig.models.model import ModelConfig
 from envrig.models.templates import load_prompts
 from envrig.params import LlmParams
@@ -130,6 +130,23 @@ def test_a_history_that_the_agent_rewrites_gives_a_sequence_for_each_reply():
     [(episode, samples)], bodies, _ = rollouts(config, task("to-1"), seeds=[0])
     assert episode.ending == "gave_up" and len(bodies) == 3 and len(samples) > 1
     assert sum(len(sample.chosen) for sample in samples) <= 3 * 80
+
+
+class Terse:
+    def __init__(self, model: envrig.Model):
+        self.model = model
+
+    def act(self, session):
+        session.report_tokens(5)
+        reply = self.model.generate(session.observation.text, response_format=choice_schema(["up", "down"]))
+        return json.loads(reply.text)["action"]
+
+
+def test_an_agent_of_ones_own_is_trained_on_its_own_prompts():
+    config = playing(Counting)
+    config = replace(config, agent=replace(config.agent, kind=f"{__name__}:Terse"), max_seconds=60)
+    for episode, samples in rollouts(config, task("to-1"))[0]:
+        assert (episode.ending, len(samples)) == ("steps", 3)
 
 
 def test_a_model_that_says_nothing_has_lost():

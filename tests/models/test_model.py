@@ -207,6 +207,7 @@ def test_a_bridge_calls_its_own_model_at_its_own_price(small, server):
     assert [request["model"] for request in server.requests] == ["m", "judge", "another"]
 
 
+@pytest.mark.slow
 def test_a_bridge_that_waits_for_its_model_does_not_hang(small):
     small.write("judged.py", JUDGED)
     with ScriptedEndpoint(lambda body: "open", latency=2) as server:
@@ -215,6 +216,7 @@ def test_a_bridge_that_waits_for_its_model_does_not_hang(small):
     assert episode.outcome == "success"
 
 
+@pytest.mark.slow
 def test_a_bridge_calls_its_model_from_its_own_threads_and_loops(small):
     votes = """
         import asyncio, concurrent.futures, envrig

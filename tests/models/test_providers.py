@@ -76,6 +76,7 @@ def test_cache_writes_are_priced(openai):
     assert play_with(model="gpt-6-sol")[1][-1].cost == listed.of(1000, 600, 50, 300) > listed.of(1000, 600, 50)
 
 
+@pytest.mark.slow
 def test_claude_reads_a_long_episode_from_the_cache(anthropic):
     episode, calls = play_with(Endless(), max_steps=30, model="claude-sonnet-5-5", sampling={"temperature": 0.5})
     assert (episode.error, len(episode.steps), episode.steps[-1].reasoning) == (None, 30, "Count on.")

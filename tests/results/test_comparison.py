@@ -33,6 +33,7 @@ def simulated(drop, rng):
     return Comparison(scores("a", a), scores("b", b))
 
 
+@pytest.mark.slow
 def test_the_gate_seldom_fails_an_equal_agent_and_mostly_one_that_is_ten_points_worse():
     rng = np.random.default_rng(0)
     equal, worse = ([simulated(drop, rng) for _ in range(1000)] for drop in (0, 0.1))

@@ -8,6 +8,7 @@ from envrig.results.report.page import write_report
 from envrig.results.store.query import query_store
 from envrig.results.store.results import add_results
 
+pytestmark = pytest.mark.slow
 MARKUP = """"'></pre></svg></script><img src=x.png onerror="document.title=1"><b>$\\bad{$ {{ 7*7 }} %41 `<img>`日本"""
 
 

@@ -77,16 +77,14 @@ def as_flaws(found: Mapping[str, WrongCall]) -> Iterator[Flaw]:
 def _first(referenced: Sequence[tuple[Trace, _Ways]], source: Source) -> dict[str, WrongCall]:
     departures = {trace.id: list(_departures(trace, ways, source)) for trace, ways in referenced}
     uses, differs = Counter[str](), Counter[str]()
-    extra_in_a_win = set[str]()
     for trace, ways in referenced:
         if trace.won:
             uses.update({each.name for each in _agreed(ways)} | {call.action.name for call in _tool_calls(trace)})
             differs.update({each.tool for each in departures[trace.id]})
-            extra_in_a_win.update(each.tool for each in departures[trace.id] if each.kind == "extra")
 
     def decides(call: WrongCall) -> bool:
         """A grader's word is enough. Wins must show, by agreeing with each other, that a tool's calls matter."""
-        if call.kind == "extra" and call.tool in extra_in_a_win:
+        if call.kind == "extra" and differs[call.tool]:
             return False
         if uses[call.tool]:
             return differs[call.tool] <= _MAX_SHARE_THAT_DIFFER * uses[call.tool]

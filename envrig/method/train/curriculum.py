@@ -30,8 +30,8 @@ class _Entry:
     Attributes:
         harder: A given wrapper that hinders, and so waits until the bare task is mastered.
         priority: A moving average of what its groups were worth.
-        hints: The Contracts of a given wrapper that helps. They stay until the task has a win.
-        barren: How many groups in a row had rewards that were all alike.
+        given_contracts: Those of a given wrapper that helps. They stay until the task has a win.
+        alike_in_a_row: How many of its last groups had rewards that were all alike.
         win: The shortest one so far, whose opening the Stage plays.
     """
 
@@ -41,8 +41,8 @@ class _Entry:
     dead_ends: DeadEnds = field(default_factory=DeadEnds)
     harder: Wrapper | None = None
     priority: float = 1.0
-    hints: list[Contract] = field(default_factory=list)
-    barren: int = 0
+    given_contracts: list[Contract] = field(default_factory=list)
+    alike_in_a_row: int = 0
     win: list[Action] | None = None
 
     @property
@@ -74,7 +74,7 @@ class Curriculum:
             if wrapper.harder or any(isinstance(layer, Chain) for layer in wrapper.layers):
                 entry.harder = wrapper.model_copy(update={"harder": True})
                 entry.use([])
-            entry.hints = [layer for layer in entry.wrapper.layers if isinstance(layer, Contract)]
+            entry.given_contracts = [layer for layer in entry.wrapper.layers if isinstance(layer, Contract)]
         return cls(entries, max_steps, wraps)
 
     def variant(self, index: int) -> Variant:
@@ -97,12 +97,14 @@ class Curriculum:
         entry, graded = self.entries[variant.index], [episode for episode in episodes if episode.graded]
         if variant == self.variant(variant.index) and any(episode.layer_fault for episode in episodes):
             logger.warning("dropped a broken wrapper of %s: %s", entry.wrapper.task_id, _first_fault(episodes))
-            entry.harder, entry.hints, entry.max_steps = None, [], self.max_steps
+            entry.harder, entry.given_contracts, entry.max_steps = None, [], self.max_steps
             entry.use([])
         if 2 * len(graded) < len(episodes):
             return
-        entry.barren = 0 if len({each.verdict.score for each in graded if each.verdict}) > 1 else entry.barren + 1
-        entry.priority = (entry.priority + self._worth(variant, graded, entry.barren)) / 2
+        entry.alike_in_a_row = (
+            0 if len({each.verdict.score for each in graded if each.verdict}) > 1 else entry.alike_in_a_row + 1
+        )
+        entry.priority = (entry.priority + self._worth(variant, graded, entry.alike_in_a_row)) / 2
         if not self.wraps:
             return
         if (wins := [episode for episode in graded if episode.won]) and not variant.wrapper.harder:
@@ -117,14 +119,14 @@ class Curriculum:
             # A long loss is mostly noise, in which the few steps that matter would drown.
             entry.max_steps = min(self.max_steps, max(int(_SPARE * (len(entry.win) - entry.staged)), _FEWEST_STEPS))
 
-    def _worth(self, variant: Variant, graded: Sequence[Episode], barren: int) -> float:
+    def _worth(self, variant: Variant, graded: Sequence[Episode], alike_in_a_row: int) -> float:
         """Only rewards that differ give a gradient, and a task that is mostly lost has most left to teach."""
         losses = sum(not episode.won for episode in graded)
-        worth = 0 if barren else max(losses, 1) / len(graded)
+        worth = 0 if alike_in_a_row else max(losses, 1) / len(graded)
         if variant.wrapper.harder or (variant.max_steps < self.max_steps and not variant.wrapper.layers):
             return _WORTH_OF_MASTERED * worth
         gets_help = self.wraps and (variant.wrapper.layers or losses == len(graded))
-        return max(worth, _WORTH_OF_HELP / max(barren - 1, 1)) if gets_help else worth
+        return max(worth, _WORTH_OF_HELP / max(alike_in_a_row - 1, 1)) if gets_help else worth
 
     def _make_easier(self, entry: _Entry, losses: Sequence[Episode]) -> None:
         if entry.max_steps < self.max_steps and not entry.is_helped:
@@ -142,7 +144,7 @@ class Curriculum:
                 start = entry.win[: min(entry.staged, len(entry.win) - 1)]  # now it may find the next step itself
             else:
                 start = entry.win[: -max((len(entry.win) - entry.staged + 1) // 2, 1)]
-            entry.use(start, *entry.hints, *entry.dead_ends.contracts(start))
+            entry.use(start, *entry.given_contracts, *entry.dead_ends.contracts(start))
 
     def _make_harder(self, entry: _Entry, wins: Sequence[Episode]) -> None:
         if entry.is_helped and entry.win is not None:
@@ -163,4 +165,4 @@ def _keep_shortest(entry: _Entry, wins: Sequence[Episode]) -> None:
     shortest = min(wins, key=lambda episode: len(actions_of(episode)))
     if entry.win is None or len(actions_of(shortest)) < len(entry.win):
         entry.win = actions_of(masked_episode(shortest))  # a checkpoint is a file; a Stage puts the secrets back
-    entry.archive.cells, entry.hints = {}, []
+    entry.archive.cells, entry.given_contracts = {}, []
