@@ -35,6 +35,7 @@ def test_officeqa(tmp_path, real_data):
     )
 
 
+@pytest.mark.full
 def test_spreadsheetbench(tmp_path, real_data, libreoffice, image):
     def act(task, answers, seed):
         code = (

@@ -219,6 +219,7 @@ def containers_of(image_ids):
 
 
 @pytest.mark.slow
+@pytest.mark.full
 def test_the_preset_runs_through_an_interrupt_and_a_kill_and_leaves_no_container(image, tmp_path, full):
     call(tmp_path, "envrig", "init", "run", "--preset", "container")
     folder, inside, stall = tmp_path / "run", threading.Event(), threading.Event()

@@ -73,6 +73,7 @@ def test_a_bridge_that_cannot_reset_is_refused_before_any_rollout(copy):
     assert stages_run(done) == ["tasks"]
 
 
+@pytest.mark.full
 def test_own_roles_reach_a_report_and_an_edit_repeats_only_what_it_touches(copy):
     (copy / "roles.py").write_text(OWN_ROLES)
     (copy / "words.py").write_text("LESSON = 'Do verify_customer() first.'")

@@ -171,8 +171,9 @@ def test_only_what_decides_a_request_invalidates_a_stage(clean, copy):
     assert "My own words" in endpoint.requests[0]["messages"][1]["content"]
 
 
-def test_each_role_runs_with_a_model_beside_offline_ones(copy, full):
-    for with_model in ROLES if full else ["designer"]:
+@pytest.mark.full
+def test_each_role_runs_with_a_model_beside_offline_ones(copy):
+    for with_model in ROLES:
         kinds = [f"{role}.kind={'llm' if role == with_model else 'offline'}" for role in ROLES]
         with ScriptedEndpoint() as endpoint:
             run(copy, endpoint, *settings(*kinds))

@@ -24,6 +24,7 @@ def test_one_worker_gives_the_same_rows_as_two_even_after_a_kill(first_run, tmp_
     assert all_rows(tmp_path) == all_rows(first_run[0])
 
 
+@pytest.mark.full
 def test_a_clone_that_only_pulled_repeats_no_rollout(experiment, tmp_path):
     call(experiment, "dvc", "remote", "add", "--default", "shelf", str(tmp_path / "shelf"))
     commit(experiment)
@@ -43,6 +44,7 @@ def test_a_clone_that_only_pulled_repeats_no_rollout(experiment, tmp_path):
     assert played["baseline"] == 8 * 5
 
 
+@pytest.mark.full
 def test_dvc_experiments_metrics_and_plots_work(experiment):
     commit(experiment)
     done = call(experiment, "dvc", "exp", "run", "--temp", "-S", "env.eval_tasks=14", "--name", "wider", **IDENTITY)

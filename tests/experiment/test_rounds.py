@@ -46,6 +46,7 @@ def test_a_round_adds_only_its_own_rollouts_and_each_arm_plays_with_its_own_skil
 
 
 @pytest.mark.slow
+@pytest.mark.full
 def test_the_further_arms_and_a_scaling_plot(experiment):
     arms = settings("extra_arms=[generated, undiagnosed, random_recall]", "env.eval_splits=[dev]", "retrieval.top_k=1")
     done = call(experiment, "envrig", "scale", "8", "-Sdesigner.max_revisions=1", *arms)
@@ -72,6 +73,7 @@ def test_the_rollouts_needed_are_those_for_the_best_rate_that_both_arms_reach():
 
 
 @pytest.mark.slow
+@pytest.mark.full
 def test_an_own_wrapping_arm_is_diagnosed_by_its_own_failures_in_a_later_round(tmp_path):
     init(tmp_path)
     small = (

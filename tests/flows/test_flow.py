@@ -53,6 +53,7 @@ def eventually(probe, seconds):
     pytest.fail(f"nothing came in {seconds} s")
 
 
+@pytest.mark.full
 def test_both_deployments_fire_by_schedule_and_each_night_does_new_work(experiment, tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
