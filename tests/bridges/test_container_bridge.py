@@ -220,7 +220,7 @@ def containers_of(image_ids):
 
 @pytest.mark.slow
 @pytest.mark.full
-def test_the_preset_runs_through_an_interrupt_and_a_kill_and_leaves_no_container(image, tmp_path, full):
+def test_the_preset_runs_through_an_interrupt_and_a_kill_and_leaves_no_container(image, tmp_path):
     call(tmp_path, "envrig", "init", "run", "--preset", "container")
     folder, inside, stall = tmp_path / "run", threading.Event(), threading.Event()
     solutions = {}
@@ -249,7 +249,7 @@ def test_the_preset_runs_through_an_interrupt_and_a_kill_and_leaves_no_container
         command = [
             "envrig",
             "run",
-            *settings(*given, *small, *([] if full else ["env.train_tasks=1", "env.eval_tasks=1"])),
+            *settings(*given, *small),
         ]
         stall.set()
         for stop in (signal.SIGINT, signal.SIGKILL):
@@ -264,4 +264,4 @@ def test_the_preset_runs_through_an_interrupt_and_a_kill_and_leaves_no_container
     assert not containers_of(ours)
     outcomes = sql(folder, "SELECT DISTINCT task_id, outcome FROM episodes WHERE wrapper_id ISNULL")
     assert all((row["outcome"] == "success") == (row["task_id"] != "median") for row in outcomes)
-    assert len(outcomes) == (6 if full else 2), json.dumps(outcomes)
+    assert len(outcomes) == 6, json.dumps(outcomes)

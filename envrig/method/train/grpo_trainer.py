@@ -34,7 +34,9 @@ class SampleTrainer(GRPOTrainer):  # type: ignore[misc]
                 weights[sample] += advantage
         device = self.accelerator.device
         useful = [sample for sample, weight in weights.items() if abs(weight) > 1e-6]
-        passes = list(_passes(useful, _CPU_TOKENS if device.type == "cpu" else _GPU_TOKENS))
+        max_tokens = _CPU_TOKENS if device.type == "cpu" else _GPU_TOKENS
+        # TRL gathers a figure for each sequence, so several processes need passes of one size.
+        passes = list(_passes(useful, max_tokens if self.accelerator.num_processes == 1 else 0))
         choices = sum(len(sample.chosen) for samples in self.samples for sample in samples)
         counts = self.accelerator.gather(torch.tensor([[len(passes), choices]], device=device))
         # All processes have to make as many passes, since each one averages their gradients.
