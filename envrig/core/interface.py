@@ -115,7 +115,7 @@ class Action:
     def __str__(self) -> str:
         if self.name == "do" and list(self.args) == ["text"]:
             return str(self.args["text"])
-        arguments = (f"{key}={_as_json(value)}" for key, value in self.args.items())
+        arguments = (f"{key}={value if type(value) is int else _as_json(value)}" for key, value in self.args.items())
         return f"{self.name}({', '.join(arguments)})"
 
 

@@ -111,6 +111,8 @@ class Transcript:
     def _unanswered(self, call_id: str | None) -> Call | None:
         """The latest call with that id, since some servers reuse ids. Failing that, the last turn's next."""
         last = self.turns[-1][1]
+        if last[0].id == call_id and last[0].result is None:  # the usual case, and quick
+            return last[0]
         for call in chain(last, islice(reversed(self._waiting), _MAX_WAITING)) if call_id else ():
             if call.id == call_id and call.result is None:
                 return call
