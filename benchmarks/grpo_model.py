@@ -12,9 +12,9 @@ import polars as pl
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 EXAMPLE = Path(__file__).parents[1] / "examples" / "post_office"
-SETTINGS = ["env.bridge=post_office:PostOffice", "env.max_steps=4", "env.train_tasks=2", "seeds=[0,1,2]"]
+SETTINGS = ["env.bridge=post_office:PostOffice", "env.max_steps=6", "env.train_tasks=2", "seeds=[0,1,2]"]
 SETTINGS += ["env.eval_tasks=12", "llm.sampling={temperature: 0.7}"]
-SIZES = ["--steps=32", "--batch=2", "--group=6", "--score-every=4", "--temperature=2", "--learning-rate=2.5e-4"]
+SIZES = ["--steps=64", "--batch=2", "--group=6", "--score-every=4", "--temperature=2", "--learning-rate=2.5e-4"]
 RISE = 0.3
 
 
