@@ -3,6 +3,7 @@
 import gzip
 import json
 import os
+import random
 import shutil
 from pathlib import Path
 
@@ -111,6 +112,17 @@ def test_times_and_ids_tell_runs_apart_wherever_they_stand(added):
         2,
     ]
     assert added("c.jsonl", *[chat(uuid="5f0c1c7e-91d2-4b0a-8c11-7d3e2f9a6b44")] * 2) == 1
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_each_line_is_a_run_however_many_say_the_same(seed, added):
+    rng = random.Random(seed)
+    times = [{}, *({"timestamp": f"2026-01-0{day}"} for day in range(1, 6))]
+    runs = [rng.choice([WIN, LOSS]) | {"task_id": rng.choice("aab")} | rng.choice(times) for _ in range(16)]
+    assert [added("a.jsonl", *runs[:9]), added()] == [9, 0]
+    if seed % 2:  # as release 0.1 left its imports
+        Path("logs.imports/origins.parquet").unlink()
+    assert [added("a.jsonl", *runs), added()] == [7, 0]
 
 
 def test_requests_of_one_conversation_are_one_episode_also_while_it_goes_on():

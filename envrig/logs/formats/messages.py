@@ -58,7 +58,7 @@ class Message(Part):
             case "assistant":
                 calls, prose = self.calls(), self.prose
                 transcript.agent(prose or (text_of(self.reasoning) if calls else ""), calls)
-            case "tool" | "function" if not self._parts(_RESULTS):
+            case "tool" | "function" if isinstance(self.content, str) or not self._parts(_RESULTS):
                 transcript.result(text_of(self.content), self.call_id, self.failed or None)
             case "user" | "tool" | "function":
                 results = list(map(_ToolResult.model_validate, self._parts(_RESULTS)))

@@ -9,7 +9,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cache, partial
-from itertools import count
+from itertools import count, takewhile
 from operator import itemgetter
 from pathlib import Path
 
@@ -93,7 +93,8 @@ class Matcher:
         self._taken: dict[str, _File] = {}
         self._recurring: set[_Key] = set()
         self._next_number: dict[str, Iterator[int]] = defaultdict(lambda: count(2))
-        self._orphans = any(key not in origins or origins[key].log is None for key in verdicts)
+        self._orphans = {key for key in verdicts if key not in origins or origins[key].log is None}
+        self._has_other_orphans = True
         for row in sorted(origins.values(), key=lambda row: row.position):
             self._index(row)
 
@@ -101,6 +102,7 @@ class Matcher:
         """A superseded run gets an id only if it was imported before."""
         ids = {run: run.content for runs in files for run in runs if run.identified}
         files = [kept for runs in files if (kept := [run for run in runs if not run.identified])]
+        self._has_other_orphans = bool(self._orphans - {run.content for runs in files for run in runs})
         graded = Counter((run.key, run.verdict.outcome) for runs in files for run in runs)
         self._recurring = {key for (key, _), times in graded.items() if times > 1}
         everywhere = Counter(run.key for runs in files for run in runs)
@@ -149,7 +151,8 @@ class Matcher:
             elsewhere = self._alike.get(key, [])
             free = sorted((each for each in elsewhere if may_be(each, group[0])), key=partial(self._distance, own))
             distinct = group[-1:] if group[0].unique else group
-            ids |= self._paired(distinct, free + self._unclaimed(*key))
+            ids |= (pairs := self._paired(distinct, free + self._unclaimed(*key)))
+            self._orphans.difference_update(pairs.values())
             for run in distinct:
                 if run not in ids and not run.superseded:
                     self.lookalikes += len(free) < len(elsewhere)
@@ -167,15 +170,12 @@ class Matcher:
 
     def _unclaimed(self, content: str, stamp: str) -> list[str]:
         """The episodes that said this, and belong to no log yet."""
-        if not self._orphans:
-            return []
-        found = [each for each in (content, digest(content, "success"), digest(content, "failure")) if self._has(each)]
-        for number in count(2):
-            if not self._has(numbered := digest(content, number)):
-                break
-            found.append(numbered)
-        origins = (self._origins.get(each, OriginRow(each)) for each in found)
-        return [row.episode_id for row in origins if row.log is None and row.stamp in (None, stamp)]
+        found = [content]
+        if self._has_other_orphans:  # as where release 0.1 imported two runs that said the same
+            found += digest(content, "success"), digest(content, "failure")
+            found += takewhile(self._has, (digest(content, number) for number in count(2)))
+        origins = (self._origins.get(each) or OriginRow(each) for each in found if each in self._orphans)
+        return [row.episode_id for row in origins if row.stamp in (None, stamp)]
 
     def _paired(self, runs: Sequence[Run], free: Sequence[str]) -> dict[Run, str]:
         """First those that have ended alike. The others have been regraded, or carried on."""

@@ -78,9 +78,8 @@ def _ids_and_times(record: dict[str, Any]) -> Iterator[str]:
     pending: list[Any] = [record]
     while pending:
         part = pending.pop()
-        for name, value in part.items() if isinstance(part, dict) else ():
-            if name not in _STAMP_KEYS:
-                continue
+        for name in _STAMP_KEYS.intersection(part) if isinstance(part, dict) else ():
+            value = part[name]
             if name in _CONTAINERS:
                 pending += value if isinstance(value, list) else [value]
             elif value and (name in _TIMES or _is_random(value)):
