@@ -117,3 +117,11 @@ def test_the_id_of_older_verifiers_names_no_task(log):
     rollouts = ((0, "When?"), (0, "Where?"), (1, "When?"))
     rows, _ = read(log(*({"id": id_, "prompt": text, "completion": "Now.", "reward": 1} for id_, text in rollouts)))
     assert rows[0].task_id == rows[2].task_id != rows[1].task_id
+
+
+def test_two_environments_of_verifiers_share_no_task(log, tmp_path):
+    line = {"example_id": 0, "prompt": "When?", "completion": "Now.", "reward": 1}
+    file = log(line | {"task": "default"}, line | {"task": "moons"}, line | {"info": {"env_id": "winds"}})
+    assert [row.task_id for row in read(file)[0]] == ["0", "moons/0", "winds/0"]
+    (tmp_path / "metadata.json").write_text('{"env_id": "tides"}')
+    assert [row.task_id for row in read(file)[0]] == ["tides/0", "moons/0", "winds/0"]

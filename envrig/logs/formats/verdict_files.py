@@ -1,4 +1,4 @@
-"""Verdicts that a harness leaves in files beside a log."""
+"""Verdicts and names that a harness leaves in files beside a log."""
 
 import logging
 from collections.abc import Collection
@@ -54,7 +54,7 @@ def swebench_verdict(file: Path, task_id: object) -> Verdict | None:
     """SWE-bench's report.json, by task, for a whole run, or about its folder's one trajectory."""
     if not (path := file.with_name("report.json")).is_file():
         return None
-    report: dict[str, Any] = _read_or(path, dict[str, Any], {})
+    report: dict[str, Any] = read_or(path, dict[str, Any], {})
     if isinstance(own := report.get(str(task_id)), dict):
         won = _Report.model_validate(own).resolved
     elif (found := _Report.model_validate(report)).resolved is None:
@@ -70,11 +70,11 @@ def add_trial_result(file: Path, transcript: Transcript) -> None:
     if folder.name != "agent":
         return
     result, reward = folder.parent / "result.json", folder.parent / "verifier" / "reward.txt"
-    trial = _read_or(result, _Trial, _Trial()) if result.is_file() else _Trial()
+    trial = read_or(result, _Trial, _Trial()) if result.is_file() else _Trial()
     if trial.reward is None and reward.is_file() and read_text(reward).strip():
         trial.reward = read_json(reward, float)
     if not trial.task_name and (path := folder.parent / "config.json").is_file():  # it has not finished
-        config = _read_or(path, _Config, _Config())
+        config = read_or(path, _Config, _Config())
         trial.task_name = config.name or Path(config.path).name or None
     transcript.fallback_task_id, transcript.reward = trial.task_name, trial.reward
     transcript.ending = _LIMITS.get(trial.exception)
@@ -82,10 +82,10 @@ def add_trial_result(file: Path, transcript: Transcript) -> None:
         transcript.error = f"{trial.exception}: {trial.message}"
 
 
-def _read_or(path: Path, kind: type[_Read], default: _Read) -> _Read:
-    """A bad file beside a log costs its verdict, and not its episodes."""
+def read_or(path: Path, kind: type[_Read], default: _Read) -> _Read:
+    """A bad file beside a log costs what it says, and not the episodes."""
     try:
         return read_json(path, kind)
     except EnvrigError as error:
-        logger.warning("no verdict was taken from %s", error)
+        logger.warning("nothing was taken from %s", error)
         return default
