@@ -107,9 +107,13 @@ def test_own_roles_reach_a_report_and_an_edit_repeats_only_what_it_touches(copy)
 
 
 @pytest.mark.skipif(not importlib.util.find_spec("textworld"), reason="needs TextWorld: the alfworld extra")
-def test_the_cooking_example_passes_the_checker(tmp_path):
-    call(ROOT / "examples" / "cooking", sys.executable, "make_games.py", str(tmp_path), "1", "1")
-    report = envrig.check("cooking:Cooking", data=tmp_path)
+@pytest.mark.parametrize(
+    ("script", "bridge"),
+    [("make_games.py", "cooking:Cooking"), pytest.param("simple.py", "simple:Simple", marks=pytest.mark.full)],
+)
+def test_the_textworld_examples_pass_the_checker(tmp_path, script, bridge):
+    call(ROOT / "examples" / "cooking", sys.executable, script, str(tmp_path), "1", "1")
+    report = envrig.check(bridge, data=tmp_path)
     assert (report.passed, report.reference_passed) == (True, 2), report
 
 
