@@ -26,7 +26,7 @@ MODEL ?= smollm3
 smoke: install
 	$(VENV)/bin/python benchmarks/real_model.py $(MODEL) $(if $(KEEP),--keep $(KEEP))
 
-# GRPO on a small real model, with wrappers and without. It takes 25 minutes of one core, and resumes.
+# GRPO on a small real model, with wrappers and without. It takes half an hour of one core, and resumes.
 DIR ?= ../envrig-grpo
 grpo: install
 	$(VENV)/bin/python benchmarks/grpo_model.py $(DIR)
