@@ -10,6 +10,7 @@ from typing import Self
 
 import psutil
 
+from envrig.core import Episode
 from envrig.core.calls import Call
 from envrig.experiment import layout
 from envrig.experiment.locking import RUN_PID
@@ -17,6 +18,7 @@ from envrig.experiment.status import Status, StatusFile
 from envrig.experiment.unfinished import PlayedLog
 from envrig.method.rollouts import Rollout
 from envrig.method.rows import EpisodeRow
+from envrig.method.train.attempts import Played
 from envrig.results.tables import dollars
 from envrig.runner.budget import Budget
 from envrig.runner.journal import Journal
@@ -53,13 +55,18 @@ class Monitor(Progress):
         self._started = time.monotonic()
 
     def on_result(self, result: object, is_new: bool) -> None:
-        if not isinstance(result, EpisodeRow):
-            return
+        if isinstance(result, Played):
+            for episode in result.episodes:
+                self._count(episode, is_new)
+        elif isinstance(result, EpisodeRow):
+            self._count(result, is_new)
+
+    def _count(self, result: Episode | EpisodeRow, is_new: bool) -> None:
         with self._lock:
             self._status.episodes += 1
             self._status.successes += result.outcome == "success"
             self._status.errors += result.outcome == "error"
-            if self._log:
+            if self._log and isinstance(result, EpisodeRow):
                 self._log.add_episode(result, is_new)
         if result.error and is_new and not self._has_warned:
             self._has_warned = True

@@ -152,12 +152,16 @@ class Runner:
                     self._pool.submit(ticket, job)
                     driven.missing += 1
 
+    def report(self, result: object, is_new: bool = True) -> None:
+        """Also for work that was no job, so that it shows in the progress."""
+        self.on_result(result)
+        self._progress.on_result(result, is_new)
+
     def _load(self, job: Job[Result]) -> Result | None:
         if not isinstance(job, CachedJob) or (result := job.load(self.journal)) is None:
             return None
         self._gateway.mark_used(map(tuple, json.loads(self.journal.get(f"calls {job.journal_key}") or "[]")))
-        self.on_result(result)
-        self._progress.on_result(result, is_new=False)
+        self.report(result, is_new=False)
         return cast(Result, result)
 
     def _save(self, job: Job[Result], result: Result) -> None:
@@ -166,8 +170,7 @@ class Runner:
             entries = {key: job.to_json(result)} | ({f"calls {key}": json.dumps(calls)} if calls else {})
             self.journal.put_all(entries.items())
             self.journal.used.update(entries)
-        self.on_result(result)
-        self._progress.on_result(result, is_new=True)
+        self.report(result)
 
     def _handle(self, event: Event) -> None:
         match event:

@@ -26,6 +26,8 @@ def test_the_control_gets_the_rollouts_of_the_runs_search_and_the_curves_outlast
     control, ours = (float(row["rollouts"]) for row in curves if row["step"] == "2")
     assert len(curves) == 2 * 3 and len({row["success"] for row in curves if row["step"] == "0"}) == 1
     assert ours == search["n"] + 16 <= control < ours + 8
+    groups = sum(int(row["groups"]) for row in rows(experiment / "training" / "steps.csv"))
+    assert f"train: {4 * groups + 2 * 3 * 6:,} episodes" in call(experiment, "envrig", "status").stdout
     stored = sql(experiment, query := "FROM training_curves ORDER BY ALL")
     call(experiment, "python", "-m", "envrig.stages", "report")
     assert stored and sql(experiment, query) == stored
@@ -36,6 +38,7 @@ def test_a_training_that_is_killed_resumes_to_the_same_curve_and_weights(tmp_pat
     init(tmp_path / "new")
     tiny_model((folder := tmp_path / "new") / "tiny")
     call(folder, "envrig", *TINY, "--output=whole", **PATH)
+    assert "train: 0 episodes" not in call(folder, "envrig", "status").stdout
     with subprocess.Popen(["envrig", *TINY], cwd=folder, env=VARIABLES | PATH, stderr=subprocess.DEVNULL) as running:
         while running.poll() is None and not list(folder.glob(".envrig/training/reshaped*/checkpoint-[3-7]")):
             time.sleep(0.005)

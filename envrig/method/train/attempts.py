@@ -13,6 +13,13 @@ class Policy(Protocol):
     def play(self, session: Session, staged: Staged | None = None) -> None: ...
 
 
+class Played(NamedTuple):
+    """Episodes that were played together, and the small policy's gradient from them."""
+
+    episodes: list[Episode]
+    gradient: dict[tuple[str, str], float]
+
+
 @dataclass(frozen=True)
 class Attempt:
     variant: Variant

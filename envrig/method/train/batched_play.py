@@ -13,7 +13,7 @@ from envrig.core.calls import Reply, Request
 from envrig.core.staged import Staged
 from envrig.core.supervision import EpisodeOver
 from envrig.method.roles import Role
-from envrig.method.train.attempts import Attempt
+from envrig.method.train.attempts import Attempt, Played
 from envrig.method.train.chat_template import ChatTemplate
 from envrig.method.train.kv_cache import KvCache
 from envrig.method.train.sampling import Sample, complete, joined
@@ -62,7 +62,10 @@ class BatchedPlay:
             self._players.append(_Player(self._config, self._template, self._lock))
         waves = (attempts[at : at + size] for at in range(0, len(attempts), size))
         with self._config.runner.tracking() if self._config.runner else nullcontext():
-            return [rollout for wave in waves for rollout in self._play_together(KvCache(model), wave, temperature)]
+            rollouts = [each for wave in waves for each in self._play_together(KvCache(model), wave, temperature)]
+        if self._config.runner:
+            self._config.runner.report(Played([rollout.episode for rollout in rollouts], {}))
+        return rollouts
 
     def close(self) -> None:
         for player in self._players:

@@ -6,11 +6,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from statistics import fmean, pstdev
-from typing import NamedTuple
 
 from envrig.agents.offline.policy import TrainablePolicy, Weights
-from envrig.core import Environment, Episode
-from envrig.method.train.attempts import Attempt
+from envrig.core import Environment
+from envrig.method.train.attempts import Attempt, Played
 from envrig.method.train.config import TrainConfig
 from envrig.method.train.state import Reward, TrainState, reward_of
 from envrig.runner.jobs import Job, Plan
@@ -20,11 +19,6 @@ logger = logging.getLogger(__name__)
 
 _SCORED_PER_JOB = 16  # the weights travel with each job
 _RATE, _FIRST_SQUARES = 0.3, 0.0075**2
-
-
-class Played(NamedTuple):
-    episodes: list[Episode]
-    gradient: dict[tuple[str, str], float]
 
 
 @dataclass(frozen=True)
