@@ -17,7 +17,7 @@ test: install
 test-slow: $(VENV)/.official
 	$(VENV)/bin/pytest -m slow --numprocesses 3 --dist loadfile
 
-# The slow tests at full size. It takes about an hour on two cores.
+# The slow tests at full size. It takes over an hour on two cores.
 test-full: $(VENV)/.official
 	$(VENV)/bin/pytest -m slow --full --numprocesses 3 --dist loadfile
 

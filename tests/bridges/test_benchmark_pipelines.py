@@ -24,6 +24,7 @@ def run(tmp_path, preset, act, *given):
     return done.stdout, played
 
 
+@pytest.mark.full
 def test_officeqa(tmp_path, real_data):
     def act(task, answers, seed):
         return calling("answer", text="1") if answers else calling("grep", pattern="total receipts")

@@ -15,7 +15,14 @@ pytestmark = [
     ),
 ]
 
-TYPES = ("pick_and_place_simple", "look_at_obj", "pick_clean", "pick_heat", "pick_cool", "pick_two")
+TYPES = [
+    "look_at_obj",
+    "pick_heat",
+    *(
+        pytest.param(name, marks=pytest.mark.full)
+        for name in ("pick_and_place_simple", "pick_clean", "pick_cool", "pick_two")
+    ),
+]
 WALK = 35
 
 

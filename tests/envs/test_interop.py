@@ -218,7 +218,8 @@ def test_the_openenv_bridge_passes_the_checker_and_says_when_the_server_is_full_
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("bridge", [pytest.param("gymnasium", marks=pytest.mark.full), "openenv"])
+@pytest.mark.full
+@pytest.mark.parametrize("bridge", ["gymnasium", "openenv"])
 def test_the_pipeline_runs_on_it(bridge, tmp_path, guessing):
     options = LAKE if bridge == "gymnasium" else {"url": guessing, "success": "total > 0", "exact": True}
     settings = {"bridge": bridge, "train_tasks": 6, "eval_tasks": 10, "max_steps": 20} | options

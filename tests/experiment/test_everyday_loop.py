@@ -24,6 +24,7 @@ def shell(folder, script):
     return call(folder, "bash", "-ec", script, **IDENTITY)
 
 
+@pytest.mark.full
 def test_a_newcomer_compares_two_agents_improves_one_and_ships_it(tmp_path, chromium):
     two_agents, improving, baseline, job = blocks("evaluate.md")
     (tmp_path / "envrig").mkdir()

@@ -76,6 +76,7 @@ def test_mistakes_are_named_and_change_nothing(experiment):
 
 
 @pytest.mark.slow
+@pytest.mark.full
 def test_own_async_roles_with_a_model_and_a_second_agent_run_from_an_event_loop(capsys):
     experiment = envrig.Experiment.create("my desk", preset="custom")
     (experiment.folder / "roles.py").write_text(ROLES)

@@ -181,6 +181,7 @@ def test_each_role_runs_with_a_model_beside_offline_ones(copy):
         assert sql(copy, "SELECT error FROM episodes WHERE outcome = 'error'") == []
 
 
+@pytest.mark.full
 def test_faulty_replies_a_spent_budget_and_errors_all_end_in_the_clean_rows(clean, tmp_path):
     folder, spared = new_experiment(tmp_path / "e"), threading.Event()
 

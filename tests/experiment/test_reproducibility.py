@@ -13,6 +13,7 @@ from experiments import IDENTITY, ROOT, SMALL, VARIABLES, all_rows, call, commit
 pytestmark = pytest.mark.slow
 
 
+@pytest.mark.full
 def test_one_worker_gives_the_same_rows_as_two_even_after_a_kill(first_run, tmp_path):
     init(tmp_path)
     command = ["envrig", "run", *SMALL, "-S", "workers=1"]

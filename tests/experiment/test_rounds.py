@@ -17,6 +17,7 @@ def spent(folder, number):
 
 
 @pytest.mark.slow
+@pytest.mark.full
 def test_a_round_adds_only_its_own_rollouts_and_each_arm_plays_with_its_own_skills(experiment):
     call(experiment, "envrig", "run", "-S", "designer.objective=signal")  # which also wraps tasks that are always won
     before = sql(experiment, "SELECT episode_id, outcome FROM episodes ORDER BY ALL")

@@ -64,6 +64,7 @@ def test_no_secret_of_a_tool_or_an_option_is_in_any_file_but_the_users_params(pl
     assert [path.name for path in files if "Zq7" in readable(path)] == ["params.yaml"]
 
 
+@pytest.mark.full
 def test_an_audit_and_a_designers_answers_reach_a_clone_that_pulls_and_so_does_what_was_read(played, tmp_path):
     first, clone = shutil.copytree(played, tmp_path / "first"), tmp_path / "clone"
     (first / "door.py").write_text((first / "door.py").read_text() + "\n")  # a later revision of its files
